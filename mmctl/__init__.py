@@ -1,0 +1,1 @@
+"""The `mm` and `mmctl` commands: thin clients of the daemon."""

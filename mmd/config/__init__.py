@@ -1,0 +1,1 @@
+"""Agent files, turned into frozen and validated values."""

@@ -1,0 +1,80 @@
+"""The hook events. Validation, the JSON Schema and the reference page come from this table."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Outcome = Literal["pass", "deny", "ask", "allow", "rewrite", "context", "error"]
+
+
+class HookEvent(Struct, frozen=True):
+    name: str
+    when: str
+    inputs: tuple[str, ...] = ()
+    actions: tuple[str, ...] = ()
+    rewrites: tuple[str, ...] = ()
+    takes_context: bool = True
+    subject: Literal["tool", "ask"] | None = None
+    """The input whose name a `matcher` is searched in. Its fields are the ones to rewrite."""
+
+    @property
+    def guards(self) -> bool:
+        """Whether a hook can refuse or rewrite here, so that its failure must not go unheeded."""
+        return bool(self.actions or self.rewrites)
+
+    @property
+    def reply_keys(self) -> tuple[str, ...]:
+        decision = ("action", "reason") if self.actions else ()
+        return (*decision, *self.rewrites, *(("context",) if self.takes_context else ()))
+
+
+EVENTS = {
+    event.name: event
+    for event in (
+        HookEvent("sessionStart", "a session opens or resumes", ("source",)),
+        HookEvent(
+            "preGeneration",
+            "once per question, before the model's first request",
+            inputs=("prompt",),
+            actions=("deny",),
+            rewrites=("prompt",),
+        ),
+        HookEvent(
+            "preToolCall",
+            "before a tool call's approval",
+            inputs=("tool",),
+            actions=("deny", "ask", "allow"),
+            rewrites=("input",),
+            subject="tool",
+        ),
+        HookEvent(
+            "postToolCall",
+            "after a tool ran",
+            inputs=("tool", "output", "error", "durationMs"),
+            rewrites=("output",),
+            subject="tool",
+        ),
+        HookEvent(
+            "preAsk",
+            "after approval, before a relay leaves",
+            inputs=("ask",),
+            actions=("deny",),
+            rewrites=("prompt", "transcript"),
+            subject="ask",
+        ),
+        HookEvent(
+            "postAsk",
+            "after every relay that left, unless the user cancelled",
+            inputs=("ask", "answer", "error", "durationMs"),
+            rewrites=("answer",),
+            subject="ask",
+        ),
+        HookEvent(
+            "postGeneration",
+            "the model has given its final answer",
+            inputs=("answer",),
+            actions=("deny",),
+        ),
+        HookEvent("sessionEnd", "a session closes (best effort)", takes_context=False),
+    )
+}

@@ -1,0 +1,47 @@
+"""Failures that are expected. Each message is written for the user and names the cause."""
+
+from mmctl import contract
+
+
+class MmError(Exception):
+    status = contract.FAILED
+
+
+class UsageError(MmError):
+    """The request cannot be right, whatever the state of the world."""
+
+    status = contract.BAD_USAGE
+
+
+class ConfigError(UsageError):
+    """A file that the user wrote is wrong."""
+
+
+class Refused(MmError):
+    """A hook refused or withheld a question, a relay or an answer."""
+
+    status = contract.REFUSED
+
+
+class LimitReached(MmError):
+    """One of an agent's `limits` is spent."""
+
+
+class CutOff(MmError):
+    """The model reached its output limit before the end of its answer."""
+
+
+class ContextOverflow(MmError):
+    """The request does not fit the model's context window."""
+
+
+class ToolError(MmError):
+    """A tool call went wrong in a way that the model should hear of."""
+
+
+class ProcessError(MmError):
+    """A hook, server or callee failed. Its `stderr` is for the user, and never for a model."""
+
+    def __init__(self, message: str, stderr: str = "") -> None:
+        super().__init__(message)
+        self.stderr = stderr

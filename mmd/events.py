@@ -1,0 +1,90 @@
+"""What a running agent tells its user. The agent emits these; the RPC layer words them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+Chain = tuple[str, ...]
+"""The names of the agents from the top one down to the one at work."""
+
+
+class Diff(Struct, frozen=True):
+    path: str
+    old: str | None
+    new: str
+
+
+class CallView(Struct, frozen=True):
+    """A tool call as the user sees it."""
+
+    title: str
+    kind: str = "other"
+    """One of ACP's tool kinds."""
+    input: Any = None
+    path: str | None = None
+    diff: Diff | None = None
+
+
+class _Event(Struct, frozen=True, rename="camel", tag_field="type"):
+    pass
+
+
+class Text(_Event, frozen=True, tag="text"):
+    text: str
+
+
+class Thought(_Event, frozen=True, tag="thought"):
+    text: str
+
+
+class CallStarted(_Event, frozen=True, tag="callStarted"):
+    id: str
+    chain: Chain
+    view: CallView
+
+
+class CallRunning(_Event, frozen=True, tag="callRunning"):
+    id: str
+
+
+class CallEnded(_Event, frozen=True, tag="callEnded"):
+    id: str
+    failed: bool
+    output: str = ""
+    diff: Diff | None = None
+
+
+class ContextUsed(_Event, frozen=True, tag="contextUsed"):
+    used: int
+    size: int
+
+
+class Notice(_Event, frozen=True, tag="notice"):
+    text: str
+
+
+class Progress(_Event, frozen=True, tag="progress"):
+    """A long job. It is over when `done` equals `total`."""
+
+    label: str
+    done: int
+    total: int
+
+
+class Activity(_Event, frozen=True, tag="activity"):
+    """What one agent is doing now; nothing once it is done."""
+
+    id: str
+    chain: Chain
+    doing: str | None
+
+
+Event = (
+    Text | Thought | CallStarted | CallRunning | CallEnded | ContextUsed | Notice | Progress
+) | Activity
+Emit = Callable[[Event], None]
+
+
+def show_chain(chain: Chain) -> str:
+    return " › ".join(chain)

@@ -1,0 +1,1 @@
+"""The hook chain and its runners."""

@@ -1,0 +1,207 @@
+"""JSON-RPC 2.0, one message a line, in both directions."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import structlog
+
+from mmctl.contract import MAX_MESSAGE_BYTES
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+
+MAX_REQUESTS_AT_ONCE = 1024
+MAX_UNREAD_BYTES = 2 * MAX_MESSAGE_BYTES
+
+Handler = Callable[[Any], Awaitable[object]]
+"""Takes a message's `params`. A `msgspec.ValidationError` from it means they were invalid."""
+
+_log = structlog.get_logger()
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str, data: object = None) -> None:
+        super().__init__(message)
+        self.code, self.data = code, data
+
+
+class Disconnected(Exception):
+    """The other end went away, or broke the protocol beyond repair."""
+
+
+def _failure(request_id: object, error: RpcError) -> dict[str, object]:
+    body: dict[str, object] = {"code": error.code, "message": str(error)}
+    if error.data is not None:
+        body["data"] = error.data
+    return {"jsonrpc": "2.0", "id": request_id, "error": body}
+
+
+def _is_request(message: object) -> bool:
+    return (
+        isinstance(message, dict)
+        and message.get("jsonrpc") == "2.0"
+        and isinstance(message.get("method"), str)
+        and isinstance(message.get("params"), dict | list | None)
+        and type(message.get("id")) in (str, int, float, type(None))
+    )
+
+
+def _is_response(message: object) -> bool:
+    return (
+        isinstance(message, dict)
+        and "method" not in message
+        and ("result" in message or "error" in message)
+    )
+
+
+class Peer:
+    """One end of a connection. The reader's line limit must be `MAX_MESSAGE_BYTES`."""
+
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        handlers: Mapping[str, Handler],
+        on_noise: Callable[[bytes], None] | None = None,
+    ) -> None:
+        """A line that is not JSON goes to `on_noise`, or else is answered with a parse error."""
+        self._reader, self._writer = reader, writer
+        self._handlers, self._on_noise = handlers, on_noise
+        self._ids = itertools.count(1)
+        self._awaited: dict[int, asyncio.Future[Any]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._requests_at_work = 0
+        self._listening = True
+
+    async def serve(self) -> None:
+        """Handle messages until the other end stops sending."""
+        try:
+            while line := await self._reader.readline():
+                if not line.isspace():
+                    self._receive(line)
+                    # Lets a request start before the next is read, and others have their turn.
+                    await asyncio.sleep(0)
+        except ValueError:
+            too_long = f"a message is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB"
+            self._send(_failure(None, RpcError(INVALID_REQUEST, too_long)))
+        except OSError:
+            pass
+        finally:
+            self._listening = False
+            for reply in self._awaited.values():
+                if not reply.done():
+                    reply.set_exception(Disconnected())
+
+    async def close(self, grace_seconds: float = 0) -> None:
+        """Give the requests at work time to answer, cancel the rest, and hang up."""
+        if self._tasks and grace_seconds:
+            await asyncio.wait(self._tasks, timeout=grace_seconds)
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+        self._writer.close()
+
+    async def request(self, method: str, params: object) -> Any:
+        """Call the other end. Raises `RpcError` or `Disconnected`."""
+        if not self._listening:
+            raise Disconnected
+        request_id = next(self._ids)
+        reply = self._awaited[request_id] = asyncio.get_running_loop().create_future()
+        try:
+            self._send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+            return await reply
+        finally:
+            del self._awaited[request_id]
+
+    def notify(self, method: str, params: object) -> None:
+        self._send({"jsonrpc": "2.0", "method": method, "params": params})
+
+    async def drain(self) -> None:
+        """Wait until the other end has caught up with what was sent."""
+        with suppress(OSError):
+            await self._writer.drain()
+
+    def _send(self, message: object) -> None:
+        transport = self._writer.transport
+        if transport.is_closing():
+            return
+        if transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
+            _log.warning("dropped a peer that stopped reading")
+            transport.abort()
+        else:
+            transport.write(msgspec.json.encode(message) + b"\n")
+
+    def _receive(self, line: bytes) -> None:
+        try:
+            message = msgspec.json.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            if self._on_noise:
+                self._on_noise(line)
+            else:
+                self._send(_failure(None, RpcError(PARSE_ERROR, "Parse error")))
+            return
+        if _is_response(message):
+            self._resolve(message)
+        else:
+            task = asyncio.create_task(self._reply(message))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    def _resolve(self, response: dict[str, Any]) -> None:
+        request_id = response.get("id")
+        reply = self._awaited.get(request_id) if isinstance(request_id, int) else None
+        if reply is None or reply.done():
+            return
+        if isinstance(error := response.get("error"), dict):
+            code, message = error.get("code", INTERNAL_ERROR), str(error.get("message"))
+            reply.set_exception(RpcError(code, message, error.get("data")))
+        else:
+            reply.set_result(response.get("result"))
+
+    async def _reply(self, message: object) -> None:
+        reply: object
+        if isinstance(message, list) and 0 < len(message) <= MAX_REQUESTS_AT_ONCE:
+            reply = list(filter(None, await asyncio.gather(*map(self._answer, message))))
+        else:
+            reply = await self._answer(message)
+        if reply:
+            self._send(reply)
+
+    async def _answer(self, message: Any) -> dict[str, object] | None:
+        if _is_response(message):
+            self._resolve(message)
+            return None
+        if not _is_request(message):
+            return _failure(None, RpcError(INVALID_REQUEST, "Invalid Request"))
+        try:
+            result = await self._call(message["method"], message.get("params") or {})
+            reply = {"jsonrpc": "2.0", "id": message.get("id"), "result": result}
+        except RpcError as error:
+            reply = _failure(message.get("id"), error)
+        return reply if "id" in message else None
+
+    async def _call(self, method: str, params: object) -> object:
+        if method not in self._handlers:
+            raise RpcError(METHOD_NOT_FOUND, "Method not found")
+        if self._requests_at_work >= MAX_REQUESTS_AT_ONCE:
+            raise RpcError(INTERNAL_ERROR, f"more than {MAX_REQUESTS_AT_ONCE} requests at once")
+        self._requests_at_work += 1
+        try:
+            return await self._handlers[method](params)
+        except RpcError:
+            raise
+        except msgspec.ValidationError as error:
+            raise RpcError(INVALID_PARAMS, f"Invalid params: {error}") from error
+        except Exception as error:
+            _log.exception("a request failed", method=method)
+            raise RpcError(INTERNAL_ERROR, "internal error; see `mmctl logs`") from error
+        finally:
+            self._requests_at_work -= 1

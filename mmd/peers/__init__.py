@@ -1,0 +1,1 @@
+"""The ACP client for callees that mm does not run itself."""
