@@ -1,0 +1,3 @@
+name: expert
+systemPrompt: You are a technical expert. Give short, exact answers.
+tools: []

@@ -1,0 +1,5 @@
+name: guarded
+include: [guards.yaml, ../hooks/cases.yaml]
+systemPrompt: You are a helpful assistant. Use the bash tool to run shell commands.
+tools: [bash]
+displayHooks: true

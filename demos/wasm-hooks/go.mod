@@ -1,0 +1,3 @@
+module wasm-hooks
+
+go 1.21
