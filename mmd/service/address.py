@@ -1,0 +1,111 @@
+"""The socket, and the lock that makes one daemon its only owner."""
+
+import fcntl
+import grp
+import os
+import pwd
+import socket
+import stat
+import time
+from contextlib import ExitStack, suppress
+
+from mmctl import contract
+from mmd.errors import MmError
+from mmd.service import systemd
+
+STOP_SECONDS = 5
+"""The longest that a daemon takes to stop."""
+_RETRY_SECONDS = 0.002
+
+
+class Address:
+    """While entered, this process is the daemon, and `listener` takes connections."""
+
+    def __enter__(self) -> "Address":
+        inherited = systemd.activated_socket()
+        if inherited:
+            os.environ["MM_SOCKET"] = inherited.getsockname()
+        self.path = contract.socket_path()
+        _require_private_folder(os.path.dirname(self.path))
+        with ExitStack() as held:
+            # The file is never removed: two daemons could then each lock one of that name.
+            self._lock = os.open(contract.pid_path(), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            held.callback(os.close, self._lock)
+            _take(self._lock, self.path)
+            self._leaving = held.enter_context(ExitStack())
+            self._leaving.callback(os.ftruncate, self._lock, 0)
+            self.listener = inherited or self._bind()
+            os.chmod(self.path, 0o600)
+            self._held = held.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def withdraw(self) -> None:
+        """Make way for the next daemon, which now waits for the lock instead of giving up."""
+        self._leaving.close()
+
+    def _bind(self) -> socket.socket:
+        with suppress(FileNotFoundError):
+            if not stat.S_ISSOCK(os.lstat(self.path).st_mode):
+                raise MmError(f"{self.path} is not a socket: move it, or set MM_SOCKET")
+            os.unlink(self.path)
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            contract.use_socket_path(listener.bind, self.path)
+        except OSError as error:
+            raise MmError(f"cannot listen on {self.path}: {error}") from error
+        listener.listen(socket.SOMAXCONN)
+        self._leaving.callback(self._unlink, os.lstat(self.path))
+        return listener
+
+    def _unlink(self, bound: os.stat_result) -> None:
+        with suppress(OSError):
+            if os.path.samestat(os.lstat(self.path), bound):  # systemd may have put its own there
+                os.unlink(self.path)
+
+
+def _require_private_folder(folder: str) -> None:
+    os.makedirs(folder, 0o700, exist_ok=True)
+    found = os.stat(folder)
+    shared = found.st_mode & stat.S_IWOTH or (
+        found.st_mode & stat.S_IWGRP and not _is_personal_group(found.st_gid)
+    )
+    if shared or found.st_uid != os.geteuid():
+        raise MmError(
+            f"other users can write in {folder}, so it cannot hold the socket: "
+            "make it yours alone, or set MM_SOCKET"
+        )
+
+
+def _is_personal_group(gid: int) -> bool:
+    """Many systems give each user a group, and make new folders writable by it."""
+    try:
+        group, user = grp.getgrgid(gid), pwd.getpwuid(os.geteuid())
+    except KeyError:
+        return False
+    return gid == user.pw_gid and {group.gr_name, *group.gr_mem} == {user.pw_name}
+
+
+def _try_lock(file: int, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _take(lock: int, path: str) -> None:
+    """Lock the pid file. Waits for a client that probes it, and for a daemon that is leaving."""
+    deadline = time.monotonic() + STOP_SECONDS + 1
+    while not _try_lock(lock, fcntl.LOCK_EX):
+        if _try_lock(lock, fcntl.LOCK_SH):  # only probes share it
+            fcntl.flock(lock, fcntl.LOCK_UN)
+        elif pid := os.pread(lock, 32, 0).decode(errors="replace").strip():
+            raise MmError(f"a daemon is already running on {path} (pid {pid})")
+        if time.monotonic() > deadline:
+            raise MmError(f"another process keeps {contract.pid_path()} locked")
+        time.sleep(_RETRY_SECONDS)
+    os.ftruncate(lock, 0)
+    os.pwrite(lock, b"%d\n" % os.getpid(), 0)

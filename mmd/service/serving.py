@@ -1,0 +1,120 @@
+"""Admit connections from start to stop."""
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+
+import msgspec
+import structlog
+import uvloop
+
+from mmctl import contract
+from mmd.jsonrpc import INTERNAL_ERROR
+from mmd.rpc.server import Server
+from mmd.service import systemd
+from mmd.service.address import STOP_SECONDS, Address
+
+MAX_CONNECTIONS = 1024
+_REFUSAL_SECONDS = 1
+_SWITCH_SECONDS = 0.0005
+_YOUNG_OBJECTS = 10_000
+
+_log = structlog.get_logger()
+
+
+def run(address: Address) -> None:
+    """Serve until a signal or a client says to stop."""
+    uvloop.run(_serve(address))
+
+
+async def _serve(address: Address) -> None:
+    loop, server = asyncio.get_running_loop(), Server()
+    loop.set_exception_handler(
+        lambda _, context: _log.error("a task failed", exc_info=context.get("exception"))
+    )
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, server.stopping.set)
+    listening = await asyncio.start_unix_server(
+        _Door(server).open,
+        sock=address.listener,
+        limit=contract.MAX_MESSAGE_BYTES,
+        backlog=socket.SOMAXCONN,
+        cleanup_socket=False,  # the path may be systemd's
+    )
+    _shorten_pauses()
+    systemd.notify("READY=1")
+    _log.info("started", version=contract.VERSION, pid=os.getpid(), socket=address.path)
+
+    await server.stopping.wait()
+    systemd.notify("STOPPING=1")
+    _exit_after(STOP_SECONDS)
+    address.withdraw()
+    listening.close()
+    await server.close()
+    _log.info("stopped", pid=os.getpid())
+
+
+def _shorten_pauses() -> None:
+    gc.freeze()  # no collection looks at the modules again
+    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.enable()
+    # The loop waits this long for the GIL after each system call while a thread computes.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+
+
+def _exit_after(seconds: float) -> None:
+    """Leave by then, whatever is stuck. The store survives that, and the reaper ends children."""
+
+    def leave() -> None:
+        _log.warning("stopped without waiting any longer", seconds=seconds)
+        os._exit(0)
+
+    timer = threading.Timer(seconds, leave)
+    timer.daemon = True
+    timer.start()
+
+
+class _Door:
+    """Lets in the daemon's own user, up to `MAX_CONNECTIONS` times at once."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._inside = 0
+
+    async def open(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            _, uid = contract.peer_of(writer.get_extra_info("socket"))
+            if uid != os.geteuid():
+                _log.warning("refused another user", uid=uid)
+            elif self._inside >= MAX_CONNECTIONS:
+                await _refuse(reader, writer)
+            else:
+                await self._admit(reader, writer)
+        except asyncio.CancelledError:
+            pass  # the daemon is stopping, and asyncio would report this task as failed
+        finally:
+            writer.close()
+
+    async def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._inside += 1
+        try:
+            await self._server.serve(reader, writer)
+        finally:
+            self._inside -= 1
+
+
+async def _refuse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    _log.warning("refused a connection", limit=MAX_CONNECTIONS)
+    message = f"the daemon is at its limit of {MAX_CONNECTIONS} connections; close some first"
+    error = {"code": INTERNAL_ERROR, "message": message}
+    writer.write(msgspec.json.encode({"jsonrpc": "2.0", "id": None, "error": error}) + b"\n")
+    # Hanging up at once would fail the client's write before it has read why.
+    with suppress(TimeoutError, OSError):
+        async with asyncio.timeout(_REFUSAL_SECONDS):
+            while await reader.read(1 << 16):
+                pass
