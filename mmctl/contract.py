@@ -27,6 +27,13 @@ INTERRUPTED = 130
 
 _MAX_SOCKET_PATH = 107
 _DAEMON_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "MM_HOME", "MM_SOCKET")
+# Read at import, so that a daemon keeps the build it started with.
+_INSTALLED = os.stat(__file__)
+
+
+def build() -> str:
+    """Names this installation. An upgrade or a reinstall changes it, even at the same version."""
+    return f"{VERSION}-{_INSTALLED.st_ino:x}-{_INSTALLED.st_mtime_ns:x}"
 
 
 def _folder(env: "Mapping[str, str]", name: str, default: str) -> str:

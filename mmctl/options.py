@@ -1,0 +1,132 @@
+"""The options of `mm`: one table for the parser, `--help` and shell completion.
+
+`argparse` would take longer to import than a warm question takes to answer.
+"""
+
+from mmctl.contract import BAD_USAGE
+from mmctl.failure import Failure
+
+
+class Option:
+    """`value` names the option's argument, and is empty for a switch."""
+
+    def __init__(self, flags: str, value: str, help: str) -> None:
+        self.flags, self.value, self.help = tuple(flags.split()), value, help
+        self.name = self.flags[-1].removeprefix("--")
+
+
+OPTIONS = (
+    Option("-p --print", "", "ask one question, print the answer and exit"),
+    Option("--ask", "NAME", "relay one question to NAME of FILE's mmConfigs"),
+    Option("--acp", "", "speak the Agent Client Protocol on stdin and stdout"),
+    Option("--model", "MODEL", "use this model, such as local or ollama/qwen3:8b"),
+    Option("--yolo", "", "ask for no approvals, in the whole relay tree"),
+    Option("--json", "", "print one JSON object, with -p or --ask"),
+    Option("-c --continue", "", "continue this folder's last conversation"),
+    Option("--resume", "ID", "continue the conversation ID (see `mmctl sessions`)"),
+    Option("--no-save", "", "store nothing of this conversation"),
+    Option("--version", "", "print the version and exit"),
+    Option("-h --help", "", "print this help and exit"),
+)
+_BY_FLAG = {flag: option for option in OPTIONS for flag in option.flags}
+_EXCLUSIVE = (
+    ("print", "ask", "acp"),
+    ("continue", "resume", "ask", "acp"),
+)
+
+_HELP = """\
+usage: mm [FILE] [OPTIONS]                        talk to an agent
+       mm [FILE] [OPTIONS] -p [QUESTION]          one question, one answer
+       mm [FILE] [OPTIONS] --ask NAME [QUESTION]  one relay, through FILE's hooks
+       mm [FILE] [OPTIONS] --acp                  serve an editor
+
+FILE is an agent file. Without it, mm uses $MM_CONFIG, else agent.yaml in your
+config folder, else a built-in agent. Piped input follows QUESTION, or is the
+question. Put -- before a question that starts with a dash.
+
+options:
+{options}
+
+exit status:
+  0 answered    1 failed    2 bad usage or agent file    3 refused by a hook
+  4 answered, but a call lacked an approval              130 interrupted
+
+`mmctl` manages the daemon, sessions and hooks.
+"""
+
+
+class Arguments:
+    """A command line. `options` maps the name of each one given to its value."""
+
+    def __init__(self) -> None:
+        self.options: dict[str, str] = {}
+        self.file: str | None = None
+        self.question: list[str] = []
+        self.problems: list[str] = []
+
+    @property
+    def one_shot(self) -> bool:
+        return "print" in self.options or "ask" in self.options
+
+    def check(self) -> None:
+        """Raise the first problem. Parsing goes on past one, so that `--json` can report it."""
+        for group in _EXCLUSIVE:
+            if len(given := [name for name in group if name in self.options]) > 1:
+                self.problems.append(f"--{given[0]} and --{given[1]} don't go together")
+        if "json" in self.options and not self.one_shot:
+            self.problems.append("--json needs -p or --ask")
+        if self.problems:
+            raise Failure(f"{self.problems[0]} (see `mm --help`)", BAD_USAGE)
+
+    def add_word(self, word: str) -> None:
+        """FILE comes before `-p` or `--ask`, and the question after."""
+        if self.one_shot:
+            self.question.append(word)
+        elif self.file is None:
+            self.file = word
+        else:
+            self.problems.append(f"unexpected argument {word!r}; a question goes after -p")
+
+    def add_option(self, word: str, rest: list[str]) -> None:
+        flag, equals, value = word.partition("=")
+        option = _BY_FLAG.get(flag)
+        if option is None:
+            self.problems.append(f"unknown option {flag}{_suggestion(flag)}")
+            return
+        if option.value and not equals and rest and not _is_flag(rest[0]):
+            value = rest.pop(0)
+        if option.value and not value:
+            self.problems.append(f"{flag} needs a value: {flag} {option.value}")
+        elif equals and not option.value:
+            self.problems.append(f"{flag} takes no value")
+        self.options[option.name] = value
+
+
+def parse(words: list[str]) -> Arguments:
+    arguments, rest = Arguments(), list(words)
+    while rest and (word := rest.pop(0)) != "--":
+        if not _is_flag(word):
+            arguments.add_word(word)
+        elif all(f"-{letter}" in _BY_FLAG for letter in word[1:]):
+            for letter in word[1:]:
+                arguments.add_option(f"-{letter}", rest)
+        else:
+            arguments.add_option(word, rest)
+    for word in rest:
+        arguments.add_word(word)
+    return arguments
+
+
+def help_text() -> str:
+    rows = (f"  {', '.join(o.flags) + ' ' + o.value:<17}{o.help}" for o in OPTIONS)
+    return _HELP.format(options="\n".join(rows))
+
+
+def _is_flag(word: str) -> bool:
+    return len(word) > 1 and word.startswith("-") and " " not in word.partition("=")[0]
+
+
+def _suggestion(flag: str) -> str:
+    from difflib import get_close_matches
+
+    return "".join(f"; did you mean {near}?" for near in get_close_matches(flag, _BY_FLAG, 1, 0.7))
