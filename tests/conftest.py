@@ -1,0 +1,37 @@
+"""The two fixtures that most tests need.
+
+def test_a_guard_refuses(mm, model):
+    guard = mm.hook("guard", {"action": "deny", "reason": "not today"})
+    agent = mm.agent(yolo=True, hooks={"preToolCall": [guard]})
+    model.say(call("bash", command="ls"), "I could not.")
+    assert mm.run(agent, "-p", "List the files.", status=0).stdout == "I could not.\\n"
+    assert "not today" in model.requests[1].last
+"""
+
+from contextlib import closing
+
+import pytest
+from hypothesis import settings
+
+from tests.support.model_server import ModelServer
+from tests.support.sandbox import Sandbox
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def model():
+    """A scripted model server."""
+    with closing(ModelServer()) as server:
+        yield server
+
+
+@pytest.fixture
+def mm(model, request):
+    """A user whose agents talk to `model`. Their daemon starts with the first command."""
+    with closing(Sandbox(model)) as sandbox:
+        if request.node.get_closest_marker("real_model"):
+            sandbox.allow_embedded_model()
+        yield sandbox
+        print(sandbox.log())  # pytest shows it if the test failed

@@ -1,0 +1,23 @@
+"""Waiting for something to become true, instead of sleeping."""
+
+import time
+from pathlib import Path
+
+PATIENCE_SECONDS = 30
+
+
+def wait_until(condition, seconds=PATIENCE_SECONDS):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"
+        time.sleep(0.005)
+    return value
+
+
+def is_running(pid):
+    """Whether the process exists and is not a zombie."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
+    except OSError:
+        return False
