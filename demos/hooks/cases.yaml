@@ -74,6 +74,10 @@ hookTests:
     event: preToolCall
     input: {tool: {name: bash, input: {command: 'echo `git push -f`'}}}
     expect: {outcome: deny}
+  - name: backquotes in quotes
+    event: preToolCall
+    input: {tool: {name: bash, input: {command: 'echo "`git push \"-f\"`"'}}}
+    expect: {outcome: deny}
   - name: default of a variable
     event: preToolCall
     input: {tool: {name: bash, input: {command: 'echo ${x:-$(git push -f)}'}}}

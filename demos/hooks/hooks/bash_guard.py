@@ -41,6 +41,7 @@ SHELLS = {"sh", "bash", "dash", "ash", "ksh", "zsh", "source", "."}
 SYSTEM = "/bin /boot /dev /etc /home /lib /lib64 /opt /root /sbin /srv /usr /var /Users"
 PROTECTED_PARENTS = {"/home", "/Users", "/usr"}
 MAX_PATH = 4096
+CONFIG_KEYS = ("forbidden", "protected")
 ASSIGNMENT = re.compile(r"[A-Za-z_][^/=]*=")
 
 
@@ -221,8 +222,8 @@ def main() -> None:
     """Answer one event."""
     event = json.load(sys.stdin.buffer)
     config = event.get("config", {})
-    if not all(isinstance(value, list) for value in config.values()):
-        sys.exit("config: forbidden and protected must be lists")
+    if not all(key in CONFIG_KEYS and isinstance(value, list) for key, value in config.items()):
+        sys.exit("config takes two lists: forbidden and protected")
     guard = Guard(event["cwd"], **config)
     try:
         guard.check_line(event["tool"]["input"]["command"])

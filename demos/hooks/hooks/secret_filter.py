@@ -85,8 +85,8 @@ def main() -> None:
     """Answer one event with the fields that changed, if any did."""
     event = json.load(sys.stdin.buffer)
     config = event.get("config", {})
-    if not all(isinstance(value, list) for value in config.values()):
-        sys.exit("config: prefixes must be a list")
+    if not all(key == "prefixes" and isinstance(value, list) for key, value in config.items()):
+        sys.exit("config takes one list: prefixes")
     fields = event.get("ask", event)
     reply = {
         name: masked

@@ -164,7 +164,7 @@ class _Reader:
             return "/dev/fd/" + UNKNOWN
         if self._match(BRACE_LIST):
             return UNKNOWN
-        return "{" if self._take("{") else self._substitution(depth)
+        return "{" if self._take("{") else self._substitution("", depth)
 
     def _expand(self, closer: str, depth: int) -> str:
         """Take text in which only `$`, backquotes and backslashes act, up to `closer`."""
@@ -173,7 +173,7 @@ class _Reader:
         while not (self._take(closer) if closer else self.at == len(self.text)):
             if plain := self._match(PLAIN_IN_QUOTES):
                 parts.append(plain[0])
-            elif (value := self._substitution(depth)) is not None:
+            elif (value := self._substitution(closer, depth)) is not None:
                 parts.append(value)
             elif (char := self._next()) == "\\":
                 char = self._next()
@@ -186,13 +186,14 @@ class _Reader:
                 parts.append(char)
         return "".join(parts)
 
-    def _substitution(self, depth: int) -> str | None:
+    def _substitution(self, closer: str, depth: int) -> str | None:
         if self._take("$(("):
             self._arithmetic(depth)
         elif self._take("$("):
             self.read_list(")", depth)
         elif self._take("`"):
-            script = re.sub(r"\\([$`\\])", r"\1", self._escaped("`"))
+            escape = r'\\([$`\\"])' if closer == '"' else r"\\([$`\\])"
+            script = re.sub(escape, r"\1", self._escaped("`"))
             _Reader(script + "\n", self.commands).read_list("", depth)
         elif self._take("${"):
             return VARIABLES.get(self._expand("}", depth).partition(":")[0], UNKNOWN)

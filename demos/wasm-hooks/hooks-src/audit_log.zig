@@ -45,7 +45,7 @@ const Event = struct {
     config: secrets.Config = .{},
 };
 
-pub fn main() void {
+pub export fn _start() void {
     hook.run(Event, record);
 }
 

@@ -47,7 +47,7 @@ const Event = struct {
 };
 const Error = shell.Error || error{ Denied, EmptyForbiddenRule };
 
-pub fn main() void {
+pub export fn _start() void {
     hook.run(Event, decide);
 }
 

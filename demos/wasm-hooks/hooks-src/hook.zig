@@ -4,11 +4,14 @@
 const std = @import("std");
 const wasi = std.os.wasi;
 
-/// An instance serves one event, so nothing is ever freed.
-var arena: std.heap.ArenaAllocator = .init(std.heap.wasm_allocator);
-pub const memory = arena.allocator();
+/// An instance serves one event, so nothing needs freeing. A usual event fits the buffer,
+/// which spares it the cost of growing the memory.
+pub const memory = heap.allocator();
+var heap: std.heap.BufferFirstAllocator = .init(&buffer, std.heap.wasm_allocator);
+var buffer: [32 * 1024]u8 = undefined;
 
 /// Reads the event as an `Event` and hands it to `handle`. Any error fails the hook.
+/// Modules call it from their own `_start`: Zig's ends in `proc_exit`, a slower way out.
 pub fn run(comptime Event: type, comptime handle: fn (Event) anyerror!void) void {
     handle(read(Event) catch |err| fail("bad event or config: ", err)) catch |err| fail("", err);
 }

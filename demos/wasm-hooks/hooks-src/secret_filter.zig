@@ -10,7 +10,7 @@ const Event = struct {
     config: secrets.Config = .{},
 };
 
-pub fn main() void {
+pub export fn _start() void {
     hook.run(Event, filter);
 }
 

@@ -157,13 +157,13 @@ const Reader = struct {
         if (r.plain(" \t\n;&|()<>'\"\\$`{")) |text| return text;
         if (r.take("'")) return try r.until('\'');
         if (r.take("\"") or r.take("$\"")) return try r.expand("\"", depth);
-        if (r.take("$'")) return try r.unescape('\'');
+        if (r.take("$'")) return try r.unescape('\'', "'\"\\");
         if (r.take("\\")) return t.before(try r.next(), '\n');
         if (r.take("<(") or r.take(">(")) {
             try r.list(")", depth);
             return "/dev/fd/" ++ unknown;
         }
-        if (!r.take("{")) return r.substitution(depth);
+        if (!r.take("{")) return r.substitution("", depth);
         const choices = t.alphanumeric(r.rest, "_./*+~,-");
         if (!t.has(choices, ',') or !t.starts(r.rest[choices.len..], "}")) return "{";
         _ = r.advance(choices.len + 1);
@@ -175,7 +175,7 @@ const Reader = struct {
         const depth = try deeper(outer);
         var value: std.ArrayList(u8) = .empty;
         while (if (closer.len > 0) !r.take(closer) else r.rest.len > 0) {
-            const part = r.plain("()'\"\\$`}") orelse try r.substitution(depth) orelse try r.special(closer, depth);
+            const part = r.plain("()'\"\\$`}") orelse try r.substitution(closer, depth) orelse try r.special(closer, depth);
             try value.appendSlice(memory, part);
         }
         return value.items;
@@ -193,13 +193,14 @@ const Reader = struct {
         return char;
     }
 
-    fn substitution(r: *Reader, depth: u8) Error!?Text {
+    fn substitution(r: *Reader, closer: Text, depth: u8) Error!?Text {
         if (r.take("$((")) {
             try r.arithmetic(depth);
         } else if (r.take("$(")) {
             try r.list(")", depth);
         } else if (r.take("`")) {
-            try readScript(try r.unescape('`'), r.commands, depth);
+            const escapable = if (t.is(closer, "\"")) "$`\\\"" else "$`\\";
+            try readScript(try r.unescape('`', escapable), r.commands, depth);
         } else if (r.take("${")) {
             return variable(t.before(try r.expand("}", depth), ':'));
         } else if (r.take("$")) {
@@ -216,7 +217,7 @@ const Reader = struct {
     }
 
     /// Takes the inside of backquotes or of $'…', each with its own escapes.
-    fn unescape(r: *Reader, closer: u8) Error!Text {
+    fn unescape(r: *Reader, closer: u8, escapable: Text) Error!Text {
         var value: std.ArrayList(u8) = .empty;
         while (true) {
             const start = r.rest;
@@ -224,10 +225,9 @@ const Reader = struct {
             if (part[0] == closer) return value.items;
             if (part[0] == '\\') {
                 const char = try r.next();
-                part = if (closer == '`') (if (t.hasAny(char, "$`\\")) char else start[0..2]) else switch (char[0]) {
+                part = if (t.hasAny(char, escapable)) char else if (closer == '`') start[0..2] else switch (char[0]) {
                     'n' => "\n",
                     't' => "\t",
-                    '\\', '\'', '"' => char,
                     else => unknown,
                 };
             }
