@@ -1,0 +1,139 @@
+"""How many workers there are, and who gets the next one."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from mmd.errors import ProcessError
+from mmd.hooks.wasm.cache import MachineCode
+from mmd.hooks.wasm.protocol import Job
+from mmd.hooks.wasm.worker import Worker
+from mmd.processes import Scope
+
+MAX_WORKERS = 32
+QUICK_WORKERS = 2
+"""Kept beside those that slow modules hold, so that one stuck module delays nobody."""
+IDLE_SECONDS = 120
+START_SECONDS = 60
+
+
+class Crew:
+    def __init__(self, scope: Scope, on_empty: Callable[[], None]) -> None:
+        self._scope, self._on_empty = scope, on_empty
+        self._workers: set[Worker] = set()
+        self._starting: dict[Worker, asyncio.Task[None]] = {}
+        self._idle: dict[Worker, float] = {}  # since when, the longest idle first
+        self._waiting: deque[asyncio.Future[Worker]] = deque()
+        self._sweep: asyncio.TimerHandle | None = None
+        self._closed = False
+
+    def __len__(self) -> int:
+        return sum(worker.alive for worker in self._workers)
+
+    def warm(self) -> None:
+        """Have a worker on its way, unless there is one."""
+        if not self._workers:
+            self._hire()
+
+    async def do(self, job: Job, code: MachineCode, stdin: bytes, timeout: float) -> bytes:
+        """Run a job on the first free worker. The wait for it is not part of `timeout`."""
+        worker = self._take_idle() or await self._wait_for_worker()
+        try:
+            return await worker.do(job, code, stdin, timeout)
+        finally:
+            self._release(worker)
+            if job.run and len(self._workers) < QUICK_WORKERS:
+                self._staff()
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._sweep:
+            self._sweep.cancel()
+        self._turn_away(ProcessError("was stopped"))
+        for worker in self._workers:
+            worker.kill()
+        await asyncio.gather(*self._starting.values(), *(each.exited() for each in self._workers))
+
+    def _take_idle(self) -> Worker | None:
+        while self._idle:
+            worker, _ = self._idle.popitem()
+            if worker.alive:
+                return worker
+            self._workers.discard(worker)
+        return None
+
+    async def _wait_for_worker(self) -> Worker:
+        if self._closed:
+            raise ProcessError("was stopped")
+        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        self._waiting.append(turn)
+        self.warm()
+        try:
+            return await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled() and not turn.exception():
+                self._release(turn.result())
+            raise
+
+    def _release(self, worker: Worker) -> None:
+        if not worker.alive:
+            self._workers.discard(worker)
+            self._staff()
+            return
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).done():
+                turn.set_result(worker)
+                return
+        loop = asyncio.get_running_loop()
+        self._idle[worker] = loop.time()
+        self._sweep = self._sweep or loop.call_later(IDLE_SECONDS, self._dismiss_idle)
+
+    def _staff(self) -> None:
+        """Hire for slow jobs only: a quick one is over long before a new worker is up."""
+        slow = sum(worker.slow for worker in self._workers)
+        wanted = min(QUICK_WORKERS + slow + min(slow, len(self._waiting)), MAX_WORKERS)
+        for _ in range(wanted - len(self._workers)):
+            self._hire()
+
+    def _hire(self) -> None:
+        if self._closed:
+            return
+        try:
+            worker = Worker(self._scope, self._staff)
+        except (OSError, ProcessError) as error:
+            self._cannot_hire(ProcessError(f"got no worker: {error}"))
+            return
+        self._workers.add(worker)
+        self._starting[worker] = asyncio.create_task(self._welcome(worker))
+
+    async def _welcome(self, worker: Worker) -> None:
+        try:
+            await worker.started(START_SECONDS)
+        except ProcessError as error:
+            self._workers.discard(worker)
+            self._cannot_hire(ProcessError(f"got no worker: it {error}", error.stderr))
+        else:
+            self._release(worker)
+        finally:
+            del self._starting[worker]
+
+    def _cannot_hire(self, error: ProcessError) -> None:
+        if not self._workers:
+            self._turn_away(error)
+
+    def _turn_away(self, error: ProcessError) -> None:
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).done():
+                turn.set_exception(error)
+
+    def _dismiss_idle(self) -> None:
+        self._sweep, loop = None, asyncio.get_running_loop()
+        for worker, since in list(self._idle.items()):
+            if (left := since + IDLE_SECONDS - loop.time()) > 0:
+                self._sweep = loop.call_later(left + 1, self._dismiss_idle)
+                return
+            del self._idle[worker]
+            self._workers.discard(worker)
+            worker.kill()
+        if not self._workers:
+            self._on_empty()

@@ -1,0 +1,29 @@
+"""The engine and the host functions, the same for the compiler and the workers."""
+
+from wasmtime import Config, Engine, FuncType, Linker, ValType
+
+from mmd.hooks.wasm.protocol import ENGINE_SETTINGS
+
+WASI = "wasi_snapshot_preview1"
+_NOT_PERMITTED = 63
+_LINK_MAKERS = {"path_symlink": 5, "path_link": 7}  # and how many parameters each takes
+
+
+def make_linker() -> Linker:
+    """WASI preview 1, less the means to make a link."""
+    config = Config()
+    for name, value in ENGINE_SETTINGS.items():
+        setattr(config, name, value)
+    linker = Linker(Engine(config))
+    linker.define_wasi()
+    linker.allow_shadowing = True
+    for name, parameters in _LINK_MAKERS.items():
+        signature = FuncType([ValType.i32() for _ in range(parameters)], [ValType.i32()])
+        linker.define_func(WASI, name, signature, lambda *_: _NOT_PERMITTED)
+    return linker
+
+
+def root_cause(error: Exception) -> str:
+    """Wasmtime's own words, without the backtrace, whose names the module chooses."""
+    last_line = str(error).strip("\0\n ").rpartition("\n")[2]
+    return last_line.strip().lstrip("0123456789: ").removeprefix("wasm trap: ")[:200]

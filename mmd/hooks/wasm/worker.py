@@ -1,0 +1,142 @@
+"""The daemon's end of one worker process."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import BinaryIO
+
+import msgspec
+
+from mmd.errors import ProcessError
+from mmd.hooks.reply import MAX_REPLY_BYTES
+from mmd.hooks.wasm.cache import MachineCode
+from mmd.hooks.wasm.protocol import DONE, MAX_PACKET_BYTES, Job, show_size
+from mmd.processes import Place, Scope, Sink, Tail, describe_exit, python_command
+
+SLOW_SECONDS = 0.02
+MAX_OUTPUT_BYTES = MAX_REPLY_BYTES
+"""For stdout and stderr together."""
+NOWHERE = Place("/", {}, 0o077)
+_PIPE_BYTES = 1 << 16  # what a pipe holds, so one read empties it
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Worker:
+    """Runs one job at a time. Whatever cuts a job short ends the process."""
+
+    def __init__(self, scope: Scope, on_slow: Callable[[], None]) -> None:
+        self.alive, self.slow = True, False
+        self._on_slow = on_slow
+        self._loop = asyncio.get_running_loop()
+        self._outcome: asyncio.Future[bytes] = self._loop.create_future()
+        self._timer: asyncio.TimerHandle
+        self._stdout, self._stderr, self._printed = bytearray(), Tail(), 0
+        with ExitStack() as ours, ExitStack() as theirs:
+            self._socket, peer = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            ours.enter_context(self._socket)
+            theirs.enter_context(peer)
+            self._input = os.memfd_create("input")
+            ours.callback(os.close, self._input)
+            self._drain_stdout, stdout = self._pipe(self._stdout.extend, ours, theirs)
+            self._drain_stderr, stderr = self._pipe(lambda chunk: self._stderr(chunk), ours, theirs)
+            shared = (peer.fileno(), self._input)
+            command = python_command("mmd.hooks.wasm.sandbox", *map(str, shared))
+            self._child = scope.spawn(
+                command, NOWHERE, stdout=stdout, stderr=stderr, pass_fds=shared
+            )
+            self._socket.setblocking(False)
+            self._loop.add_reader(self._socket, self._receive)
+            ours.callback(self._loop.remove_reader, self._socket)
+            self._resources = ours.pop_all()
+
+    async def started(self, timeout: float) -> None:
+        self._timer = self._loop.call_later(timeout, self._time_out, timeout)
+        await self._result()
+
+    async def do(self, job: Job, code: MachineCode, stdin: bytes, timeout: float) -> bytes:
+        """The module's stdout. Raises `ProcessError`."""
+        self._outcome = self._loop.create_future()
+        try:
+            os.pwrite(self._input, stdin, 0)
+            socket.send_fds(self._socket, [_encode(job)], [code.descriptor])
+        except OSError as error:
+            self.kill(f"could not start: {error.strerror}")
+        self._timer = self._loop.call_later(min(SLOW_SECONDS, timeout), self._lag, timeout)
+        return await self._result()
+
+    def kill(self, cause: str = "was stopped") -> None:
+        if self.alive:
+            self.alive = False
+            self._child.kill()
+            self._resources.close()
+        if not self._outcome.done():
+            self._outcome.set_result(cause.encode())
+
+    async def exited(self) -> int:
+        return await self._child.wait()
+
+    async def _result(self) -> bytes:
+        try:
+            outcome = await self._outcome
+        except asyncio.CancelledError:
+            self.kill()
+            raise
+        finally:
+            self._timer.cancel()
+            self.slow = False
+        stdout, stderr = bytes(self._stdout), self._stderr
+        self._stdout.clear()
+        self._stderr, self._printed = Tail(), 0
+        if self.alive:
+            os.ftruncate(self._input, 0)
+        if outcome != DONE:
+            raise ProcessError(outcome.decode() or describe_exit(await self.exited()), str(stderr))
+        return stdout
+
+    def _lag(self, timeout: float) -> None:
+        self.slow = True
+        self._timer = self._loop.call_later(timeout - SLOW_SECONDS, self._time_out, timeout)
+        self._on_slow()
+
+    def _time_out(self, timeout: float) -> None:
+        if not self._outcome.done():
+            self._receive()  # the daemon may be the one that is late
+        if not self._outcome.done():
+            self.kill(f"timed out after {timeout:g} s")
+
+    def _receive(self) -> None:
+        try:
+            outcome = self._socket.recv(MAX_PACKET_BYTES)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            outcome = b""
+        self._drain_stdout()
+        self._drain_stderr()
+        if not outcome:
+            self.kill("")  # it is dead, and its exit status will say why
+        elif not self._outcome.done():
+            self._outcome.set_result(outcome)
+
+    def _pipe(
+        self, sink: Sink, ours: ExitStack, theirs: ExitStack
+    ) -> tuple[Callable[[], None], int]:
+        """A function that empties a new pipe into `sink`, and the pipe's writing end."""
+        reading, writing = os.pipe2(os.O_CLOEXEC)
+        theirs.callback(os.close, writing)
+        pipe: BinaryIO = ours.enter_context(open(reading, "rb", buffering=0))  # noqa: SIM115
+        os.set_blocking(reading, False)
+
+        def drain() -> None:
+            if self.alive and (chunk := pipe.read(_PIPE_BYTES)):
+                sink(chunk)
+                self._printed += len(chunk)
+                if self._printed > MAX_OUTPUT_BYTES:
+                    self.kill(f"printed more than {show_size(MAX_OUTPUT_BYTES)}")
+
+        self._loop.add_reader(reading, drain)
+        ours.callback(self._loop.remove_reader, reading)
+        return drain, writing
