@@ -1,0 +1,110 @@
+"""Reading and replacing a file by its resolved path. These block, so they run in threads."""
+
+import errno
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from mmd.errors import ToolError
+
+MAX_FILE_BYTES = 10 << 20
+CHANGED = "it has changed since it was read. Read it again"
+
+_FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+_replacing = threading.Lock()  # agents at work side by side may share a file
+
+
+def load(path: str) -> bytes | None:
+    """The file's bytes, or None if there is no such file."""
+    with _explained(), suppress(FileNotFoundError), _folder_of(path) as folder:
+        return _read(folder, os.path.basename(path) or ".")
+    return None
+
+
+def replace(path: str, expected: bytes | None, data: bytes, umask: int) -> None:
+    """Put `data` in place in one step, unless the file no longer holds what is `expected`."""
+    name, draft = os.path.basename(path), f".mm-{os.urandom(6).hex()}.tmp"
+    with _explained(), _folder_of(path, create_with=umask) as folder:
+        created = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        try:
+            with open(created, "wb") as file:
+                file.write(data)
+                file.flush()
+                if expected is None:
+                    os.fchmod(created, 0o666 & ~umask)
+                else:
+                    _copy_attributes(f"/proc/self/fd/{folder}/{name}", created)
+                os.fsync(created)
+            with _replacing:
+                if _read(folder, name) != expected:
+                    raise ToolError(CHANGED)
+                os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            os.unlink(draft, dir_fd=folder)
+            raise
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENOTDIR):
+            raise ToolError("part of its path is not a folder, or has become a link") from error
+        raise ToolError(str(error.strerror).lower()) from error
+
+
+@contextmanager
+def _folder_of(path: str, create_with: int | None = None) -> Iterator[int]:
+    """Follow no link on the way: one that is there now is not the path that hooks approved."""
+    folder = os.open("/", _FOLDER)
+    try:
+        for name in filter(None, os.path.dirname(path).split("/")):
+            if create_with is not None and not os.access(name, os.F_OK, dir_fd=folder):
+                _make_folder(folder, name, create_with)
+            parent, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
+            os.close(parent)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _make_folder(parent: int, name: str, umask: int) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(name, 0o700, dir_fd=parent)
+        inherited = os.stat(name, dir_fd=parent).st_mode & stat.S_ISGID
+        os.chmod(name, 0o777 & ~umask | inherited, dir_fd=parent)
+
+
+def _read(folder: int, name: str) -> bytes | None:
+    try:
+        mode = os.lstat(name, dir_fd=folder).st_mode
+    except FileNotFoundError:
+        return None
+    if stat.S_ISDIR(mode):
+        raise ToolError("it is a folder")
+    if not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
+        raise ToolError("it is a device, a pipe or a socket")
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+    with open(os.open(name, flags, dir_fd=folder), "rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1) or b""
+    if len(data) > MAX_FILE_BYTES:
+        raise ToolError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return data
+
+
+def _copy_attributes(original: str, draft: int) -> None:
+    status = os.lstat(original)
+    # A rename needs no right to the file itself, so that right is checked here.
+    if not status.st_mode & 0o222 or not os.access(original, os.W_OK):
+        raise ToolError("it is read-only")
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError):
+            os.fchown(draft, owner, group)
+    os.fchmod(draft, stat.S_IMODE(status.st_mode))
+    with suppress(OSError):
+        for name in os.listxattr(original):  # access control lists are among them
+            with suppress(OSError):
+                os.setxattr(draft, name, os.getxattr(original, name))
