@@ -39,7 +39,7 @@ class ModelChoice(Struct, frozen=True):
         return f"{self.provider}/{self.name}" if self.name else self.provider
 
 
-class Module(Struct, frozen=True, eq=False):
+class Module(Struct, frozen=True, eq=False, weakref=True):
     """A WebAssembly module's bytes, as they were when the session opened."""
 
     path: str
@@ -75,6 +75,7 @@ class Hook(Struct, frozen=True, eq=False):
     skip_on_error: bool = False
     inherit: bool = False
     claude: ClaudeHandler | None = None
+    matcher_line: int = 0
 
 
 class HookTest(Struct, frozen=True):

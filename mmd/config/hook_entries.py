@@ -1,0 +1,112 @@
+"""The `hooks` of one file, checked and with their defaults filled."""
+
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import PurePosixPath
+
+import msgspec
+
+from mmd.config import scalars
+from mmd.config.hook_events import EVENTS, HookEvent
+from mmd.config.matcher import Matcher
+from mmd.config.nodes import Node
+from mmd.config.shape import HookEntry, HooksEntry
+from mmd.config.suggest import nearest, quoted
+from mmd.config.values import BUILTIN_TOOLS, MCP_SEPARATOR, RELAY_TOOL, Hook, Module
+from mmd.errors import ConfigError
+
+KNOWN_TOOLS = (*BUILTIN_TOOLS, RELAY_TOOL)
+_MAX_NAME = 60
+_NAMING_CHARACTERS = 1000
+_SCRIPT = re.compile(r"[^\n;()]*\.([cm]?[jt]s|py|sh|bash|zsh|rb|pl|php|lua|jq|awk|go)")
+
+
+def read_hooks(section: HooksEntry, load_module: Callable[[str], Module]) -> Iterator[Hook]:
+    for event in EVENTS.values():
+        for entry in getattr(section, event.name):
+            yield _hook(entry, event, load_module)
+
+
+def script_name(command: str) -> str:
+    """A label for a shell line: the script that it runs, else its program."""
+    start = command[:_NAMING_CHARACTERS]
+    try:
+        words = shlex.split(start, comments=True)
+    except ValueError:
+        words = start.split()
+    words = [word.rstrip(";") for word in words if not re.match(r"\w+=", word)]
+    scripts = [word for word in words if _SCRIPT.fullmatch(word)]
+    beside_file = [word for word in words if re.match(r"\$\{?(MM_CONFIG|CLAUDE)_\w+\}?/", word)]
+    return os.path.basename([*scripts, *beside_file, *words, ""][0])[:_MAX_NAME] or "command"
+
+
+def check_fit(matcher: Matcher, names: Iterable[str], what: str) -> None:
+    """A misspelt guard must not become no guard."""
+    names = list(names)
+    if not any(matcher.fits(name) for name in names):
+        hint = nearest(matcher.source.strip("^$()"), names)
+        raise ConfigError(f"the matcher {quoted(matcher.source)} fits no {what}{hint}")
+
+
+def digest(hooks: Iterable[Hook]) -> str:
+    """Covers what the hooks do, and not the lines that they stand on."""
+    facts = [
+        {
+            **msgspec.structs.asdict(hook),
+            "origin": os.path.dirname(hook.origin.file),
+            "matcher": hook.matcher and hook.matcher.source,
+            "matcher_line": None,
+            "module": hook.module and hook.module.digest,
+        }
+        for hook in hooks
+    ]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest() if facts else ""
+
+
+def _hook(entry: HookEntry, event: HookEvent, load_module: Callable[[str], Module]) -> Hook:
+    node = entry.node
+    scalars.one_of(entry, "a hook", {"command": (), "wasm": ("read", "write", "memory")})
+    for key in ("matcher", "inherit"):
+        if not event.subject and getattr(entry, key) is not None:
+            cause = f"{key} is for tool and relay events, and {event.name} is neither"
+            raise node.at(key).error(cause)
+    with node.at("matcher").blamed():
+        matcher = Matcher(entry.matcher) if entry.matcher else None
+        if matcher and event.subject == "tool" and MCP_SEPARATOR not in matcher.source:
+            check_fit(matcher, KNOWN_TOOLS, "built-in tool, and has no __ as an MCP tool does")
+    with node.at("wasm").blamed():
+        module = load_module(scalars.file_path(entry.wasm, node)) if entry.wasm else None
+    write = _folders(entry.write, node.at("write"))
+    hook = Hook(
+        event=event.name,
+        name=entry.name or os.path.basename(entry.wasm or "") or script_name(entry.command or ""),
+        origin=node.origin,
+        matcher=matcher,
+        matcher_line=node.at("matcher").origin.line,
+        command=entry.command,
+        module=module,
+        read=tuple(name for name in _folders(entry.read, node.at("read")) if name not in write),
+        write=write,
+        config=entry.config,
+        timeout=scalars.seconds(entry.timeout, node.at("timeout")),
+        skip_on_error=entry.on_error == "continue" if entry.on_error else not event.guards,
+        inherit=event.subject == "tool" if entry.inherit is None else entry.inherit,
+    )
+    if entry.memory is None:
+        return hook
+    memory = scalars.memory_size(entry.memory, node.at("memory"))
+    return msgspec.structs.replace(hook, memory=memory)
+
+
+def _folders(written: list[str], node: Node) -> tuple[str, ...]:
+    paths = [PurePosixPath(folder) for folder in written]
+    for index, path in enumerate(paths):
+        if path.is_absolute() or not path.parts or ".." in path.parts or path.parts[0] == "~":
+            raise node.at(index).error(
+                f"{quoted(written[index])} is not a folder strictly inside the working directory;"
+                " name one such as logs, or use a command hook"
+            )
+    return tuple(dict.fromkeys(map(str, paths)))
