@@ -22,7 +22,7 @@ class Crew:
         self._scope, self._on_empty = scope, on_empty
         self._workers: set[Worker] = set()
         self._starting: dict[Worker, asyncio.Task[None]] = {}
-        self._idle: dict[Worker, float] = {}  # since when, the longest idle first
+        self._idle: list[tuple[Worker, float]] = []  # since when, the longest idle first
         self._waiting: deque[asyncio.Future[Worker]] = deque()
         self._sweep: asyncio.TimerHandle | None = None
         self._closed = False
@@ -56,7 +56,9 @@ class Crew:
 
     def _take_idle(self) -> Worker | None:
         while self._idle:
-            worker, _ = self._idle.popitem()
+            # Not the latest, which may still be making its next instance. Nor the oldest, so
+            # that a crew that has grown shrinks again.
+            worker, _ = self._idle.pop(-min(len(self._idle), 2))
             if worker.alive:
                 return worker
             self._workers.discard(worker)
@@ -85,7 +87,7 @@ class Crew:
                 turn.set_result(worker)
                 return
         loop = asyncio.get_running_loop()
-        self._idle[worker] = loop.time()
+        self._idle.append((worker, loop.time()))
         self._sweep = self._sweep or loop.call_later(IDLE_SECONDS, self._dismiss_idle)
 
     def _staff(self) -> None:
@@ -128,11 +130,12 @@ class Crew:
 
     def _dismiss_idle(self) -> None:
         self._sweep, loop = None, asyncio.get_running_loop()
-        for worker, since in list(self._idle.items()):
+        while self._idle:
+            worker, since = self._idle[0]
             if (left := since + IDLE_SECONDS - loop.time()) > 0:
                 self._sweep = loop.call_later(left + 1, self._dismiss_idle)
                 return
-            del self._idle[worker]
+            del self._idle[0]
             self._workers.discard(worker)
             worker.kill()
         if not self._workers:

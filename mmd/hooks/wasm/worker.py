@@ -18,7 +18,16 @@ from mmd.processes import Place, Scope, Sink, Tail, describe_exit, python_comman
 SLOW_SECONDS = 0.02
 MAX_OUTPUT_BYTES = MAX_REPLY_BYTES
 """For stdout and stderr together."""
-NOWHERE = Place("/", {}, 0o077)
+NOWHERE = Place(
+    "/",
+    {
+        # Wasmtime's I/O threads, of which there would be one for each processor.
+        "TOKIO_WORKER_THREADS": "1",
+        # Keep what an instance frees for the next one, instead of faulting it in again.
+        "GLIBC_TUNABLES": "glibc.malloc.trim_threshold=8388608:glibc.malloc.mmap_threshold=4194304",
+    },
+    0o077,
+)
 _PIPE_BYTES = 1 << 16  # what a pipe holds, so one read empties it
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -1,0 +1,93 @@
+"""One instance of a module, for one run."""
+
+import ctypes
+import os
+
+from wasmtime import (
+    ExitTrap,
+    Func,
+    InstancePre,
+    Linker,
+    Memory,
+    Store,
+    Trap,
+    WasiConfig,
+    WasmtimeError,
+)
+
+from mmd.errors import ProcessError
+from mmd.hooks.wasm.engine import root_cause
+from mmd.hooks.wasm.folders import grant_folders
+from mmd.hooks.wasm.protocol import Job, Recipe, show_size
+
+MAX_TABLES = 2
+_TABLE_SHARE = 32  # tables get one part in so many of the memory limit
+_TABLE_ELEMENT_BYTES = 8
+_PAGE_BYTES = 1 << 16
+
+
+class Instance:
+    def __init__(self, linker: Linker, linked: InstancePre, recipe: Recipe) -> None:
+        self._linked, self._limit = linked, recipe.memory
+        self._entry: Func | None = None
+        self._memory: Memory | None = None
+        self.store = Store(linker.engine)
+        for_tables = recipe.memory // _TABLE_SHARE
+        self.store.set_limits(
+            memory_size=recipe.memory - for_tables,
+            table_elements=for_tables // (MAX_TABLES * _TABLE_ELEMENT_BYTES),
+            tables=MAX_TABLES,
+            memories=1,
+        )
+        self._wasi = WasiConfig()
+        self._wasi.argv = ["hook"]
+        self._wasi.env = [("MM_HOOK_EVENT", recipe.event)]
+        self._wasi.inherit_stdout()
+        self._wasi.inherit_stderr()
+
+    def instantiate(self) -> Func:
+        exports = self._linked.instantiate(self.store).exports(self.store)
+        entry, memory = exports["_start"], exports.get("memory")
+        assert isinstance(entry, Func)
+        self._entry, self._memory = entry, memory if isinstance(memory, Memory) else None
+        return entry
+
+    def memory_address(self) -> int:
+        assert self._memory
+        return ctypes.addressof(self._memory.data_ptr(self.store).contents)
+
+    def memory_size(self) -> int:
+        return self._memory.data_len(self.store) if self._memory else 0
+
+    def run(self, job: Job, input_path: str) -> None:
+        """Raises `ProcessError` unless the module ends well."""
+        self._wasi.stdin_file = input_path
+        if job.read or job.write:
+            grant_folders(self._wasi, job)
+            os.umask(job.umask)
+        self.store.set_wasi(self._wasi)
+        try:
+            (self._entry or self.instantiate())(self.store)
+        except ExitTrap as ending:
+            if ending.code:
+                raise ProcessError(self._explain(f"exited with status {ending.code}")) from None
+        except (Trap, WasmtimeError) as error:
+            raise ProcessError(self._explain(self._describe(root_cause(error)))) from None
+
+    def _describe(self, cause: str) -> str:
+        if "invalid exit status" in cause:
+            return "exited with a status above 125"
+        if self._entry is None and "limit" in cause:
+            return f"ran out of memory ({show_size(self._limit)}) before it could start"
+        return f"trapped: {cause}"
+
+    def _explain(self, failure: str) -> str:
+        """A module that is refused memory fails in its own way, so go by how much it holds."""
+        used = self.memory_size()
+        if used + _PAGE_BYTES > self._limit * 7 // 8:
+            return f"ran out of memory ({show_size(self._limit)})"
+        if used > self._limit // 3:
+            return (
+                f"{failure}, with {show_size(used)} of its {show_size(self._limit)} of memory used"
+            )
+        return failure
