@@ -3,8 +3,14 @@
 `argparse` would take longer to import than a warm question takes to answer.
 """
 
+import os
+
 from mmctl.contract import BAD_USAGE
 from mmctl.failure import Failure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 
 class Option:
@@ -32,6 +38,7 @@ _BY_FLAG = {flag: option for option in OPTIONS for flag in option.flags}
 _EXCLUSIVE = (
     ("print", "ask", "acp"),
     ("continue", "resume", "ask", "acp"),
+    ("json", "acp"),
 )
 
 _HELP = """\
@@ -73,8 +80,9 @@ class Arguments:
         for group in _EXCLUSIVE:
             if len(given := [name for name in group if name in self.options]) > 1:
                 self.problems.append(f"--{given[0]} and --{given[1]} don't go together")
-        if "json" in self.options and not self.one_shot:
-            self.problems.append("--json needs -p or --ask")
+        if self.file is None and self.question and _is_agent_file(self.question[0]):
+            # Taken as words of the question, the file's guards would silently not run.
+            self.problems.append(f"{self.question[0]} goes before -p or --ask, not after")
         if self.problems:
             raise Failure(f"{self.problems[0]} (see `mm --help`)", BAD_USAGE)
 
@@ -91,7 +99,7 @@ class Arguments:
         flag, equals, value = word.partition("=")
         option = _BY_FLAG.get(flag)
         if option is None:
-            self.problems.append(f"unknown option {flag}{_suggestion(flag)}")
+            self.problems.append(f"unknown option {flag}{suggestion(flag, _BY_FLAG)}")
             return
         if option.value and not equals and rest and not _is_flag(rest[0]):
             value = rest.pop(0)
@@ -126,7 +134,12 @@ def _is_flag(word: str) -> bool:
     return len(word) > 1 and word.startswith("-") and " " not in word.partition("=")[0]
 
 
-def _suggestion(flag: str) -> str:
+def _is_agent_file(word: str) -> bool:
+    return word.endswith((".yaml", ".yml")) and os.path.isfile(word)
+
+
+def suggestion(word: str, known: "Iterable[str]") -> str:
+    """The end of a sentence that names the nearest of `known`, if one is near."""
     from difflib import get_close_matches
 
-    return "".join(f"; did you mean {near}?" for near in get_close_matches(flag, _BY_FLAG, 1, 0.7))
+    return "".join(f"; did you mean {near}?" for near in get_close_matches(word, known, 1, 0.7))
