@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from mmd.config import agent_entries, hook_entries, nodes, reader
+from mmd.config import agent_entries, claude_settings, hook_entries, nodes, reader
 from mmd.config.hook_cases import read_case
 from mmd.config.model_choice import read_model
 from mmd.config.nodes import MAX_FILE_BYTES, Node
 from mmd.config.scalars import file_path
-from mmd.config.shape import AgentFile
+from mmd.config.shape import AgentFile, ClaudeEntry
 from mmd.config.sources import Source, Sources
 from mmd.config.values import BUILTIN_TOOLS, RELAY_TOOL, Agent, Hook, HookTest, Module
 
@@ -27,11 +27,8 @@ class _File(Struct, frozen=True):
     written: AgentFile
     hooks: tuple[Hook, ...]
     cases: tuple[HookTest, ...]
-
-    @property
-    def keys(self) -> list[str]:
-        entries = self.written.node.value
-        return [k for k, v in entries.items() if not v.empty] if isinstance(entries, dict) else []
+    claude_hooks: tuple[Hook, ...]
+    notices: tuple[str, ...]
 
 
 class AgentReader:
@@ -49,7 +46,9 @@ class AgentReader:
         written, node = own.written, own.written.node
         files = list(self._with_included(own, {own.path}, 0))
         hooks = [hook for file in files for hook in file.hooks]
+        hooks += claude_settings.without_repeats(h for file in files for h in file.claude_hooks)
         notices = [notice for file in files[:-1] for notice in _left_out(file, own)]
+        notices += [notice for file in files for notice in file.notices]
         tools = BUILTIN_TOOLS if written.tools is None else written.tools
         return Agent(
             name=written.name or PurePath(own.path).stem,
@@ -77,7 +76,7 @@ class AgentReader:
             },
             hooks=tuple(hooks),
             hook_tests=tuple(case for file in files for case in file.cases),
-            notices=tuple(notices),
+            notices=tuple(dict.fromkeys(notices)),
             hooks_digest=hook_entries.digest(hooks),
         )
 
@@ -96,8 +95,27 @@ class AgentReader:
             written = reader.read(root, AgentFile, "the agent file")
             hooks = hook_entries.read_hooks(written.hooks, self._module) if written.hooks else ()
             cases = map(read_case, written.hook_tests)
-            self._files[source.path] = _File(source.path, written, tuple(hooks), tuple(cases))
+            settings = [
+                self._claude_settings(entry, root.at("claudeHooks", index))
+                for index, entry in enumerate(written.claude_hooks)
+            ]
+            self._files[source.path] = _File(
+                source.path,
+                written,
+                tuple(hooks),
+                tuple(cases),
+                claude_hooks=tuple(hook for theirs, _ in settings for hook in theirs),
+                notices=tuple(notice for _, notices in settings for notice in notices),
+            )
         return self._files[source.path]
+
+    def _claude_settings(
+        self, entry: str | ClaudeEntry, node: Node
+    ) -> tuple[list[Hook], list[str]]:
+        path, on_error = (entry, "fail") if isinstance(entry, str) else (entry.path, entry.on_error)
+        return claude_settings.read_settings(
+            self._named(path, node), file_path(path, node), lenient=on_error == "continue"
+        )
 
     def _with_included(self, file: _File, seen: set[str], depth: int) -> Iterator[_File]:
         """Each file comes once, after those that it includes."""
@@ -133,9 +151,9 @@ class AgentReader:
 
 def _left_out(included: _File, own: _File) -> Iterator[str]:
     """Say what an include does not bring, and refuse to lose a restriction that way."""
-    keys = [key for key in included.keys if key not in _SHARED_KEYS]
+    keys = [key for key in included.written.node.keys if key not in _SHARED_KEYS]
     for key in keys:
-        if key in _RESTRICTING_KEYS and key not in own.keys:
+        if key in _RESTRICTING_KEYS and key not in own.written.node.keys:
             raise included.written.node.at(key).error(
                 f"an included file gives only its hooks and tests, so {key} would not hold;"
                 f" set {key} in {own.path}"

@@ -87,8 +87,8 @@ def _read_model_alone(path: str, sources: Sources) -> ModelChoice | None:
         if not (block := _MODEL_BLOCK.search(text)):
             return None
         root = nodes.parse_yaml("\n" * text.count("\n", 0, block.start()) + block[0], source.path)
-    if not isinstance(root.value, dict) or "model" not in root.value:
+    if "model" not in root.keys:
         return None
-    node = root.value["model"]
+    node = root.at("model")
     written = reader.read(nodes.Node({"model": node}, root.origin), AgentFile, "the agent file")
     return read_model(written.model, node)

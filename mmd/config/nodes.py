@@ -40,6 +40,12 @@ class Node(Struct, frozen=True):
     def empty(self) -> bool:
         return self.plain and self.value in _NULLS
 
+    @property
+    def keys(self) -> list[str]:
+        """Those that have a value."""
+        entries = self.value if isinstance(self.value, dict) else {}
+        return [key for key, node in entries.items() if not node.empty]
+
     def at(self, *path: str | int) -> "Node":
         """The node down this path, or the last one on the way that exists."""
         node = self

@@ -48,6 +48,13 @@ class Module(Struct, frozen=True, eq=False, weakref=True):
     code: bytes
 
 
+class AllowRule(Struct, frozen=True):
+    """`edit` or `bash(git diff *)`. Both parts are globs."""
+
+    tool: str
+    pattern: str | None = None
+
+
 class ClaudeHandler(Struct, frozen=True):
     """What sets a hook from a Claude Code settings file apart."""
 
@@ -56,7 +63,13 @@ class ClaudeHandler(Struct, frozen=True):
     project_dir: str | None = None
     plugin_root: str | None = None
     args: tuple[str, ...] | None = None
-    condition: str | None = None
+    condition: AllowRule | None = None
+    """Its `if`, with Claude Code's names and patterns."""
+    shell: str = "sh"
+    sources: tuple[str, ...] = ()
+    """The values of `source` that a `sessionStart` hook runs for."""
+    must_succeed: bool = False
+    """Whether an unexpected exit status is a failure even beside a valid reply."""
 
 
 class Hook(Struct, frozen=True, eq=False):
@@ -106,13 +119,6 @@ class McpServer(Struct, frozen=True):
     headers: Mapping[str, str] = {}
     origin: Origin | None = None
     """None for a server that an editor listed, whose values hold no `${VAR}` to expand."""
-
-
-class AllowRule(Struct, frozen=True):
-    """`edit` or `bash(git diff *)`. Both parts are globs."""
-
-    tool: str
-    pattern: str | None = None
 
 
 class Limits(Struct, frozen=True):

@@ -1,0 +1,208 @@
+"""The command hooks of a Claude Code settings or plugin file, and a list of all the rest."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from pathlib import PurePath
+from typing import Any, Literal
+
+from msgspec import Struct, field, structs
+
+from mmd.config import claude_names, nodes, reader, scalars
+from mmd.config.claude_names import MCP_PREFIX, ClaudeMatcher
+from mmd.config.hook_entries import script_name
+from mmd.config.hook_events import EVENTS
+from mmd.config.nodes import Node
+from mmd.config.shape import Text
+from mmd.config.sources import Source
+from mmd.config.suggest import quoted
+from mmd.config.values import AllowRule, ClaudeHandler, Hook
+
+_DEFAULT_SECONDS = "600"
+_PROMPT_SECONDS = "30"
+_SLIP_OF_THE_HAND = 0.85  # how alike two names are; Claude Code's other events are further off
+_MAX_RULES_NAMED = 50
+_REMARKS = ("$schema", "description", "statusMessage")
+_RULE = re.compile(r"([^\s()]+)(?:\((.*)\))?", re.DOTALL)
+_TOOL_NAMES = [name for names in claude_names.TOOLS.values() for name in names]
+
+
+class _Handler(reader.Section, forbid_unknown_fields=False):
+    type: Text
+    command: Text | None = None
+    args: list[str] | None = None
+    timeout: str | None = None
+    condition: Text | None = field(default=None, name="if")
+    on_failure: Literal["block", "continue"] | None = None
+    shell: Text = "sh"
+    background: bool = field(default=False, name="async")
+    async_rewake: bool = False
+
+
+class _Group(reader.Section, forbid_unknown_fields=False):
+    hooks: list[_Handler]
+    matcher: str = ""
+
+
+class _Settings(reader.Section, forbid_unknown_fields=False):
+    hooks: dict[str, Any] = field(default_factory=dict)
+    permissions: dict[str, Any] = field(default_factory=dict)
+    disable_all_hooks: bool = False
+
+
+class _Collector(Struct):
+    """Collects one file's hooks, and the names of what is left out."""
+
+    path: str
+    lenient: bool
+    hooks: list[Hook] = []
+    left_out: list[str] = []
+
+    def add(self, event: str, node: Node) -> None:
+        if event not in claude_names.EVENTS:
+            if meant := get_close_matches(event, claude_names.EVENTS, 1, _SLIP_OF_THE_HAND):
+                raise node.error(f"unknown event {quoted(event)}; did you mean {meant[0]}?")
+            self.left_out.append(f"{event} hooks")
+            return
+        for item in node.value if isinstance(node.value, list) else [node]:
+            group = reader.read(item, _Group, f"an entry of {event}")
+            self.left_out += [f"{key} in {event}" for key in _unknown_keys(group)]
+            matcher = self._matcher(event, group)
+            for handler in group.hooks:
+                self.left_out += self._add_handler(event, matcher, handler)
+
+    def _matcher(self, event: str, group: _Group) -> ClaudeMatcher | None:
+        if group.matcher in ("", "*") or event in ("UserPromptSubmit", "Stop"):
+            return None
+        with group.node.at("matcher").blamed():
+            matcher = ClaudeMatcher(group.matcher)
+            known = claude_names.SOURCES.values() if event == "SessionStart" else _TOOL_NAMES
+            if (names := claude_names.exact_names(group.matcher)) is not None:
+                idle = [n for n in names if n not in known and not n.startswith(MCP_PREFIX)]
+            else:
+                fits = "mcp" in group.matcher or any(map(matcher.fits, known))
+                idle = [] if fits else [group.matcher]
+        self.left_out += [f"{event} for {name}" for name in idle]
+        return matcher
+
+    def _add_handler(
+        self, event: str, matcher: ClaudeMatcher | None, handler: _Handler
+    ) -> Iterator[str]:
+        """Yields what is left out."""
+        node, ours = handler.node, EVENTS[claude_names.EVENTS[event]]
+        where = f"of {event} on line {node.origin.line}"
+        if handler.type == "command" and not handler.command:
+            raise node.error("a command hook needs a value for command")
+        if kind := _unsupported(handler, on_tools=bool(ours.subject)):
+            yield f"the {kind} hook {where}"
+            return
+        yield from (f"{key} in the hook {where}" for key in _unknown_keys(handler))
+        condition = _condition(handler)
+        if condition and condition.tool not in _TOOL_NAMES and "mcp" not in condition.tool:
+            yield f"{event} for {condition.tool}"
+        sources = claude_names.SOURCES.items() if event == "SessionStart" else ()
+        claude = ClaudeHandler(
+            event=event,
+            project_dir=_project_dir(self.path),
+            plugin_root=_plugin_root(self.path),
+            args=None if handler.args is None else tuple(handler.args),
+            condition=condition,
+            shell=handler.shell,
+            sources=tuple(name for name, theirs in sources if not matcher or matcher.fits(theirs)),
+            must_succeed=handler.on_failure == "block",
+        )
+        if sources and not claude.sources:
+            return
+        line = handler.command or ""
+        default = _PROMPT_SECONDS if event == "UserPromptSubmit" else _DEFAULT_SECONDS
+        hook = Hook(
+            event=ours.name,
+            name=script_name(line if claude.args is None else shlex.join([line, *claude.args])),
+            origin=node.origin,
+            matcher=matcher if ours.subject else None,
+            command=line,
+            timeout=scalars.seconds(handler.timeout or default, node.at("timeout")),
+            skip_on_error=(self.lenient or not ours.guards) and not claude.must_succeed,
+            inherit=bool(ours.subject),
+            claude=claude,
+        )
+        self.hooks.append(hook)
+
+
+def read_settings(source: Source, path: str, *, lenient: bool) -> tuple[list[Hook], list[str]]:
+    """The hooks and the notices. `path` is the file as it was named, links and all."""
+    root = nodes.parse_json(nodes.decode(source), source.path)
+    settings = reader.read(root, _Settings, "a Claude Code settings file")
+    found = _Collector(path, lenient)
+    if settings.disable_all_hooks:
+        found.left_out.append("any hook, since disableAllHooks is set")
+    elif not settings.hooks:
+        found.left_out.append('any hook, since it has none under "hooks"')
+    else:
+        for event in settings.hooks:
+            found.add(event, root.at("hooks", event))
+    rules = _permission_names(settings.permissions)
+    names = dict.fromkeys([*found.left_out, *rules, *_unknown_keys(settings)])
+    return found.hooks, [f"Not enforced from {path}: {'; '.join(names)}"] if names else []
+
+
+def without_repeats(hooks: Iterable[Hook]) -> list[Hook]:
+    """A handler that several files repeat runs once, and is lenient only if all of them are."""
+    kept: dict[object, Hook] = {}
+    for hook in hooks:
+        assert hook.claude
+        uses_project = "CLAUDE_PROJECT_DIR" in f"{hook.command} {hook.claude.args}"
+        handler = hook.claude if uses_project else structs.replace(hook.claude, project_dir=None)
+        key = (hook.matcher and hook.matcher.source, hook.command, handler)
+        if key not in kept or kept[key].skip_on_error > hook.skip_on_error:
+            kept[key] = hook
+    return list(kept.values())
+
+
+def _permission_names(permissions: dict[str, Any]) -> Iterator[str]:
+    for key, rules in permissions.items():
+        if not isinstance(rules, list):
+            yield f"permissions.{key}"
+        elif rules:
+            more = ", …" if len(rules) > _MAX_RULES_NAMED else ""
+            yield f"permissions.{key} [{', '.join(map(str, rules[:_MAX_RULES_NAMED]))}{more}]"
+
+
+def _unsupported(handler: _Handler, *, on_tools: bool) -> str | None:
+    if handler.type != "command":
+        return handler.type
+    if handler.background or handler.async_rewake:
+        return "async"
+    if handler.shell not in ("sh", "bash"):
+        return handler.shell
+    return "conditional" if handler.condition and not on_tools else None
+
+
+def _condition(handler: _Handler) -> AllowRule | None:
+    if not handler.condition:
+        return None
+    if not (found := _RULE.fullmatch(handler.condition.strip())):
+        cause = f"{quoted(handler.condition)} is not a permission rule, such as Bash(git *)"
+        raise handler.node.at("if").error(cause)
+    return AllowRule(found[1], None if found[2] in ("", "*") else found[2])
+
+
+def _unknown_keys(section: reader.Section) -> list[str]:
+    known = (*section.__struct_encode_fields__, *_REMARKS)
+    return [key for key in section.node.keys if key not in known]
+
+
+def _project_dir(path: str) -> str | None:
+    """The project that a `.claude` folder belongs to. The user's own belongs to none."""
+    folder = PurePath(path).parent
+    is_home = os.path.realpath(folder.parent) == os.path.realpath(os.path.expanduser("~"))
+    return str(folder.parent) if folder.name == ".claude" and not is_home else None
+
+
+def _plugin_root(path: str) -> str | None:
+    file = PurePath(path)
+    if file.parent.name in ("hooks", ".claude-plugin"):
+        return str(file.parent.parent)
+    return str(file.parent) if file.name == "hooks.json" else None
