@@ -18,12 +18,13 @@ from wasmtime import (
 from mmd.errors import ProcessError
 from mmd.hooks.wasm.engine import root_cause
 from mmd.hooks.wasm.folders import grant_folders
-from mmd.hooks.wasm.protocol import Job, Recipe, show_size
+from mmd.hooks.wasm.protocol import Job, Recipe, out_of_memory
 
 MAX_TABLES = 2
 _TABLE_SHARE = 32  # tables get one part in so many of the memory limit
 _TABLE_ELEMENT_BYTES = 8
 _PAGE_BYTES = 1 << 16
+_NEARLY_FULL = 7 / 8
 
 
 class Instance:
@@ -78,16 +79,10 @@ class Instance:
         if "invalid exit status" in cause:
             return "exited with a status above 125"
         if self._entry is None and "limit" in cause:
-            return f"ran out of memory ({show_size(self._limit)}) before it could start"
+            return f"{out_of_memory(self._limit)} before it could start"
         return f"trapped: {cause}"
 
     def _explain(self, failure: str) -> str:
         """A module that is refused memory fails in its own way, so go by how much it holds."""
-        used = self.memory_size()
-        if used + _PAGE_BYTES > self._limit * 7 // 8:
-            return f"ran out of memory ({show_size(self._limit)})"
-        if used > self._limit // 3:
-            return (
-                f"{failure}, with {show_size(used)} of its {show_size(self._limit)} of memory used"
-            )
-        return failure
+        full = self.memory_size() + _PAGE_BYTES > self._limit * _NEARLY_FULL
+        return out_of_memory(self._limit) if full else failure

@@ -48,9 +48,11 @@ class WasmPool:
         if module.digest in self._warm:
             return
         loading = self._load_once(hook)
-        await asyncio.wait([loading], timeout=ANNOUNCE_SECONDS)
-        if module.digest in self._compiling:
-            emit(Notice(f"Compiling {os.path.basename(module.path)}; this is done only once."))
+        while not loading.done():
+            await asyncio.wait([loading], timeout=ANNOUNCE_SECONDS)
+            if module.digest in self._compiling:
+                emit(Notice(f"Compiling {os.path.basename(module.path)}; this is done only once."))
+                break
         try:
             await asyncio.shield(loading)
         except ProcessError as error:

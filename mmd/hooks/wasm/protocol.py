@@ -46,3 +46,7 @@ class Job(Struct, frozen=True, array_like=True):
 
 def show_size(size: int) -> str:
     return f"{size / (1 << 20):.4g} MiB"
+
+
+def out_of_memory(limit: int) -> str:
+    return f"ran out of memory ({show_size(limit)})"

@@ -12,7 +12,7 @@ import msgspec
 from mmd.errors import ProcessError
 from mmd.hooks.reply import MAX_REPLY_BYTES
 from mmd.hooks.wasm.cache import MachineCode
-from mmd.hooks.wasm.protocol import DONE, MAX_PACKET_BYTES, Job, show_size
+from mmd.hooks.wasm.protocol import DONE, MAX_PACKET_BYTES, Job, out_of_memory, show_size
 from mmd.processes import Place, Scope, Sink, Tail, describe_exit, python_command
 
 SLOW_SECONDS = 0.02
@@ -30,6 +30,9 @@ NOWHERE = Place(
 )
 _PIPE_BYTES = 1 << 16  # what a pipe holds, so one read empties it
 
+# Go says this when it is refused a large block, and then buries it under a long trace.
+_GO_OUT_OF_MEMORY = b"runtime: out of memory"
+
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -43,6 +46,7 @@ class Worker:
         self._outcome: asyncio.Future[bytes] = self._loop.create_future()
         self._timer: asyncio.TimerHandle
         self._stdout, self._stderr, self._printed = bytearray(), Tail(), 0
+        self._starved = False
         with ExitStack() as ours, ExitStack() as theirs:
             self._socket, peer = socket.socketpair(type=socket.SOCK_SEQPACKET)
             ours.enter_context(self._socket)
@@ -50,7 +54,7 @@ class Worker:
             self._input = os.memfd_create("input")
             ours.callback(os.close, self._input)
             self._drain_stdout, stdout = self._pipe(self._stdout.extend, ours, theirs)
-            self._drain_stderr, stderr = self._pipe(lambda chunk: self._stderr(chunk), ours, theirs)
+            self._drain_stderr, stderr = self._pipe(self._note_stderr, ours, theirs)
             shared = (peer.fileno(), self._input)
             command = python_command("mmd.hooks.wasm.sandbox", *map(str, shared))
             self._child = scope.spawn(
@@ -67,6 +71,8 @@ class Worker:
 
     async def do(self, job: Job, code: MachineCode, stdin: bytes, timeout: float) -> bytes:
         """The module's stdout. Raises `ProcessError`."""
+        if not self.alive:
+            raise ProcessError("lost its worker")
         self._outcome = self._loop.create_future()
         try:
             os.pwrite(self._input, stdin, 0)
@@ -74,7 +80,13 @@ class Worker:
         except OSError as error:
             self.kill(f"could not start: {error.strerror}")
         self._timer = self._loop.call_later(min(SLOW_SECONDS, timeout), self._lag, timeout)
-        return await self._result()
+        self._starved = False
+        try:
+            return await self._result()
+        except ProcessError as error:
+            if self._starved:
+                raise ProcessError(out_of_memory(job.recipe.memory), error.stderr) from error
+            raise
 
     def kill(self, cause: str = "was stopped") -> None:
         if self.alive:
@@ -129,6 +141,10 @@ class Worker:
             self.kill("")  # it is dead, and its exit status will say why
         elif not self._outcome.done():
             self._outcome.set_result(outcome)
+
+    def _note_stderr(self, chunk: bytes) -> None:
+        self._stderr(chunk)
+        self._starved |= _GO_OUT_OF_MEMORY in chunk
 
     def _pipe(
         self, sink: Sink, ours: ExitStack, theirs: ExitStack
