@@ -39,11 +39,17 @@ class Crew:
         """Run a job on the first free worker. The wait for it is not part of `timeout`."""
         worker = self._take_idle() or await self._wait_for_worker()
         try:
-            return await worker.do(job, code, stdin, timeout)
-        finally:
-            self._release(worker)
-            if job.run and len(self._workers) < QUICK_WORKERS:
-                self._staff()
+            try:
+                return await worker.do(job, code, stdin, timeout)
+            finally:
+                self._release(worker)
+                if job.run and len(self._workers) < QUICK_WORKERS:
+                    self._staff()
+        except ProcessError:
+            # Whoever costs a worker waits for the next, or a loop of them would use up all.
+            if not worker.alive and self._starting:
+                await asyncio.wait(self._starting.values(), return_when=asyncio.FIRST_COMPLETED)
+            raise
 
     async def close(self) -> None:
         self._closed = True
