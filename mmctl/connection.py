@@ -112,7 +112,15 @@ def connect(
     """
     hello = _about_this_process() | {"stopIfStale": start} | hello
     for pause in _RETRY_SECONDS:
-        connection = Connection(_open(start), on_notification)
+        socket, launch = _dial(), None
+        if socket is None:
+            if not start:
+                raise NotRunning
+            from mmctl.launch import Launch
+
+            launch = Launch()
+            socket = launch.until(_dial)
+        connection = Connection(socket, on_notification)
         greeting = connection.send("_mm/hello", hello)
         if then:
             connection.send(*then)
@@ -126,6 +134,8 @@ def connect(
                 connection.receive()
         except Disconnected:
             connection.close()
+            if launch:
+                launch.explain_hangup()
             time.sleep(pause)
     raise Disconnected
 
@@ -163,16 +173,6 @@ def _check_version(daemon: "Json") -> None:
         raise Failure(f"the running daemon speaks another protocol {versions}; {advice}", 1, daemon)
     if daemon["build"] != contract.build():
         warn(f"mm: the daemon is from another installation {versions}; it is replaced once idle")
-
-
-def _open(start: bool) -> _socket.socket:
-    if socket := _dial():
-        return socket
-    if not start:
-        raise NotRunning
-    from mmctl.launch import launch
-
-    return launch(_dial)
 
 
 def _dial() -> _socket.socket | None:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from io import FileIO
 
 from mmctl import contract
@@ -14,50 +15,73 @@ from mmctl.failure import Failure
 
 START_SECONDS = 60
 _POLL_SECONDS = 0.005
+_EXIT_SECONDS = 2
 _REASON_BYTES = 4096
 
 
-def launch(dial: Callable[[], _socket.socket | None]) -> _socket.socket:
-    """Start a daemon, unless another client is doing so, and return the first `dial` that works."""
-    try:
-        for path in (contract.socket_path(), contract.log_path()):
-            _make_private_folder(os.path.dirname(path))
-        with _open_log() as log:
-            return _await_daemon(dial, log)
-    except OSError as error:
-        raise Failure(f"cannot start the daemon: {error.filename}: {error.strerror}") from None
+class Launch:
+    """One client's attempt to get a daemon running."""
 
+    def __init__(self) -> None:
+        self._child: subprocess.Popen[bytes] | None = None
+        self._log_start = 0
 
-def _await_daemon(dial: Callable[[], _socket.socket | None], log: FileIO) -> _socket.socket:
-    deadline = time.monotonic() + START_SECONDS
-    child = None
-    while time.monotonic() < deadline:
-        # Racing clients take turns by locking the log, so that only one pays for a start.
-        my_turn = child is None and _try_lock(log, fcntl.LOCK_EX)
-        if socket := dial():
-            return socket
-        if my_turn and not _daemon_exists():
-            log.seek(0, os.SEEK_END)
-            child = _spawn()
-        elif child and child.poll() is not None:
-            if not _daemon_exists():
-                raise Failure(f"the daemon did not start: {_last_words(log, child.returncode)}")
-            child = None
-        time.sleep(_POLL_SECONDS)
-    raise Failure(f"the daemon did not listen within {START_SECONDS} s; see `mmctl logs`")
+    def until(self, dial: Callable[[], _socket.socket | None]) -> _socket.socket:
+        """Start a daemon, unless another client is doing so, and wait for `dial` to work."""
+        try:
+            for path in (contract.socket_path(), contract.log_path()):
+                _make_private_folder(os.path.dirname(path))
+            with _open_log() as log:
+                return self._await_daemon(dial, log)
+        except OSError as error:
+            raise Failure(f"cannot start the daemon: {error}") from None
 
+    def explain_hangup(self) -> None:
+        """The daemon listens before it has fully started, so it can still fail after that."""
+        if self._child:
+            with suppress(subprocess.TimeoutExpired):
+                if self._child.wait(_EXIT_SECONDS):
+                    self._check_child()
 
-def _spawn() -> subprocess.Popen[bytes]:
-    with _open_log() as log:  # Opened anew, or the daemon would inherit the lock.
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", "mmd.main"],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd="/",
-            env=contract.minimal_environment(),
-            start_new_session=True,
-        )
+    def _await_daemon(
+        self, dial: Callable[[], _socket.socket | None], log: FileIO
+    ) -> _socket.socket:
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            # Racing clients take turns by locking the log, so that only one pays for a start.
+            my_turn = self._child is None and _try_lock(log, fcntl.LOCK_EX)
+            if socket := dial():
+                return socket
+            if my_turn and not _daemon_exists():
+                self._spawn()
+            self._check_child()
+            time.sleep(_POLL_SECONDS)
+        raise Failure(f"the daemon did not listen within {START_SECONDS} s; see `mmctl logs`")
+
+    def _spawn(self) -> None:
+        with _open_log() as log:  # Opened anew, or the daemon would inherit the lock.
+            self._log_start = log.tell()
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "mmd.main"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                env=contract.minimal_environment(),
+                start_new_session=True,
+            )
+
+    def _check_child(self) -> None:
+        """Raise the daemon's own reason if it has failed, unless it only lost to another."""
+        if self._child is None or (status := self._child.poll()) is None:
+            return
+        self._child = None
+        if not _daemon_exists():
+            with _open_log() as log:
+                log.seek(max(self._log_start, log.tell() - _REASON_BYTES))
+                lines = log.readall().decode(errors="replace").splitlines()
+            reason = lines[-1].removeprefix("mmd: ") if lines else f"it ended with status {status}"
+            raise Failure(f"the daemon did not start: {reason}")
 
 
 def _make_private_folder(path: str) -> None:
@@ -86,9 +110,3 @@ def _daemon_exists() -> bool:
             return not _try_lock(file, fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
-
-
-def _last_words(log: FileIO, status: int) -> str:
-    start = max(log.tell(), log.seek(0, os.SEEK_END) - _REASON_BYTES)
-    lines = os.pread(log.fileno(), _REASON_BYTES, start).decode(errors="replace").splitlines()
-    return lines[-1].removeprefix("mmd: ") if lines else f"it ended with status {status}"

@@ -85,7 +85,7 @@ def _read_reply(
     connection = session.connection
     screen.write(question)
     while session.is_busy and request in connection.requests:
-        if 0 not in select.select([0, connection.socket], [], [])[0]:
+        if 0 not in select.select([0, connection.socket.fileno()], [], [])[0]:
             connection.receive()
             continue
         line = os.read(0, _LINE_BYTES).decode(errors="replace")

@@ -44,6 +44,7 @@ def watch(session: Session, *, has_keyboard: bool = True) -> "TurnView":
                     view.draw()
                     next_frame = time.monotonic() + FRAME_SECONDS
                 elif select.select([connection.socket], [], [], pause)[0]:
+                    view.screen.measure()
                     connection.receive()
         finally:
             session.on_event = usual

@@ -1,0 +1,300 @@
+"""`mm` as a person sees it, in a real pseudo-terminal whose screen is emulated."""
+
+import os
+import re
+import shutil
+import signal
+import termios
+import threading
+from contextlib import suppress
+
+import pexpect
+import pyte
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmctl.terminal.calls import exact, framed
+from mmctl.terminal.markdown import MAX_TAIL_CHARACTERS, MarkdownStream
+from mmctl.terminal.screen import Screen
+from tests.support import Answer, Held, call, wait_until
+
+PROMPT = "› Ask anything, or /help"
+UP = "\x1b[A"
+
+
+class Window:
+    def __init__(self, mm, command, columns=80, rows=24, env=None):
+        self.screen = pyte.HistoryScreen(columns, rows, history=10_000)
+        self._stream = pyte.Stream(self.screen)
+        self.received = ""
+        env = mm.environment({"TERM": "xterm-256color"} | (env or {}))
+        program = shutil.which(command[0], path=env["PATH"])
+        self.child = pexpect.spawn(
+            program, command[1:], cwd=mm.cwd, env=env, dimensions=(rows, columns), encoding="utf-8"
+        )
+        self.child.delaybeforesend = None
+
+    @property
+    def text(self):
+        """All that can be read, by scrolling back too."""
+        with suppress(pexpect.TIMEOUT, pexpect.EOF):
+            while data := self.child.read_nonblocking(1 << 16, timeout=0.02):
+                self.received += data
+                self._stream.feed(data)
+        columns = range(self.screen.columns)
+        gone = ["".join(row[x].data for x in columns) for row in self.screen.history.top]
+        return "\n".join(row.rstrip() for row in gone + self.screen.display).rstrip()
+
+    def see(self, wanted):
+        wait_until(lambda: wanted in self.text)
+
+    def see_last(self, wanted):
+        wait_until(lambda: self.text.endswith(wanted))
+
+    def ask(self, keys):
+        self.see_last(PROMPT)
+        self.child.send(f"{keys}\r")
+
+    def answer(self, keys):
+        self.see_last("n]")
+        self.child.send(f"{keys}\r")
+
+    def status(self):
+        wait_until(lambda: (self.text, not self.child.isalive())[1])
+        return self.child.exitstatus
+
+
+@pytest.fixture
+def window(mm):
+    opened = []
+
+    def open_window(*arguments, program="mm", **options):
+        opened.append(Window(mm, [program, *arguments], **options))
+        return opened[-1]
+
+    yield open_window
+    for each in opened:
+        print(each.text)  # pytest shows it if the test failed
+        each.child.close(force=True)
+
+
+def test_the_banner_ends_with_the_hooks(mm, window):
+    hooks = {"postAsk": [mm.hook("after")], "preAsk": [mm.hook("before")]}
+    shown = window(mm.agent(mmConfigs={"expert": {"path": mm.agent("expert")}}, hooks=hooks))
+    shown.see(f"\nhooks: preAsk×1 postAsk×1\n\n{PROMPT}")
+    assert "model: openai/agent" in shown.text
+    shown.child.sendeof()
+    assert shown.status() == 0
+
+
+def test_markdown_streams_under_a_live_line(mm, model, window):
+    go_on = threading.Event()
+
+    def pieces():
+        yield "# Title\n\n- **one** and `two`\n\nhalf a "
+        go_on.wait(30)
+        yield "line\n\n```python\ndef __init__(): ...\n```\n| a | b |\n|---|---|\n| 1 | 2 |"
+
+    model.say(Answer(pieces()))
+    shown = window(mm.agent())
+    shown.ask("hi")
+    wait_until(
+        lambda: re.search(r"Title\n\n• one and two\n\nhalf a\n\n. agent .* \d+s$", shown.text)
+    )
+    go_on.set()
+    shown.see("10 tokens in · 5 out")
+    assert re.search(r"a line\n\n  python\n  def __init__\(\): ...\n\n a +b\n─+\n 1 +2", shown.text)
+
+
+def test_an_answer_cannot_act_on_the_terminal(mm, model, window):
+    model.say("a\x1b]0;title\x07b\rc\u202ed &#x202e;")
+    shown = window(mm.agent(), "-p", "hi")
+    assert shown.status() == 0
+    assert shown.text == r"a\x1b]0;title\x07b\rc\u202ed &#x202e;"
+
+
+def test_approvals_once_refused_and_for_the_session(mm, model, window):
+    touch = [call("bash", command=f"echo {name} >> log") for name in ("a", "b", "c", "c")]
+    model.say(*touch, "Done.")
+    shown = window(mm.agent(displayHooks=True, hooks={"preToolCall": [mm.hook("guard")]}))
+    shown.ask("go")
+    for name, keys in (("a", "y"), ("b", "n too risky"), ("c", "a")):
+        shown.see(f"│ echo {name} >> log")
+        shown.answer(keys)
+    shown.see("4. preToolCall bash · guard → pass")
+    assert mm.read("log") == "a\nc\nc\n"
+    assert "too risky" in model.requests[2].last
+    assert "✓ echo a >> log" in shown.text
+    assert "✗ echo b >> log" in shown.text
+
+
+def test_what_was_typed_ahead_approves_nothing(mm, model, window):
+    model.say(held := Held(call("bash", command="touch made")), "Not done.")
+    shown = window("-c", "mm agent.yaml -p go > answer", mm.agent(), program="sh")
+    assert held.arrived.wait(30)
+    shown.child.send("y\r")
+    shown.see("y")
+    held.release()
+    shown.answer("a stray sentence")
+    shown.see("a stray sentence\n")
+    shown.answer("n")
+    assert shown.status() == 0
+    assert mm.read("answer") == "Not done.\n"
+    assert not (mm.cwd / "made").exists()
+
+
+def test_an_approval_hides_no_part_of_a_command(mm, model, window):
+    command = "echo first\r\x1b[2K\u202e\u200b\u3164" + "\n" * 30 + " " * 200 + "echo last"
+    model.say(call("bash", command=command))
+    shown = window(mm.agent(), "-p", "go")
+    shown.see_last("scroll up to read all of it.\n  Allow? [y/a/n]")
+    assert r"│ echo first\r\x1b[2K\u202e\u200b\u3164" in shown.text
+    assert "echo last" in shown.text
+    shown.child.sendintr()
+    assert shown.status() == 130
+
+
+@given(st.text(), st.integers(12, 40))
+def test_a_frame_drops_nothing(source, width):
+    line = exact(source)
+    rows = framed([line], width)
+    assert line.plain.isprintable()
+    assert "".join(row.plain[4:] for row in rows) == line.plain
+    assert all(row.cell_len <= width for row in rows)
+
+
+def test_an_edit_is_approved_as_a_diff(mm, model, window):
+    mm.write("notes.txt", "one\ntwo\n")
+    edit = call("edit", path="notes.txt", old="two", new="2")
+    model.say(call("read", path="notes.txt"), edit, "Done.")
+    shown = window(mm.agent(), "-p", "go")
+    shown.see("  │  one\n  │ -two\n  │ +2\n")
+    shown.answer("y")
+    assert shown.status() == 0
+    assert mm.read("notes.txt") == "one\n2\n"
+
+
+def test_ctrl_c_cancels_the_turn_and_keeps_the_session(mm, model, window):
+    model.say("Noted.", held := Held(), call("bash", command="true"), "Still here.")
+    shown = window(mm.agent())
+    shown.ask("one")
+    shown.see("Noted.")
+    shown.ask("two")
+    assert held.arrived.wait(30)
+    shown.child.sendintr()
+    shown.see("Cancelled.")
+    shown.ask("three")
+    shown.see_last("n]")
+    shown.child.sendintr()
+    shown.ask("four")
+    shown.see("Still here.")
+    assert model.requests[-1].contents("user")[0] == "one"
+
+
+def test_a_paste_and_a_continued_line_are_one_question(mm, model, window):
+    model.say("ok")
+    window(mm.agent()).ask("\x1b[200~one\rtwo\x1b[201~\\\rthree\x1b\rfour")
+    assert wait_until(lambda: model.requests)[0].last == "one\ntwo\nthree\nfour"
+
+
+def test_commands_complete_and_run(mm, model, window):
+    model.say("Paris", to="expert")
+    model.say("Hello.")
+    shown = window(mm.agent(mmConfigs={"expert": {"path": mm.agent("expert")}}))
+    shown.see(PROMPT)
+    shown.child.send("/as")
+    shown.see("/ask-expert")
+    shown.child.send("\t Capital?\r")
+    shown.see("Paris")
+    for keys, reply in (("/hlep", "mean /help?"), ("/help", "/compact"), ("/new", "/new\n\nmm")):
+        shown.ask(keys)
+        shown.see(reply)
+    shown.ask("hi")
+    shown.see("Hello.")
+    assert model.requests[-1].contents("user") == ["hi"]
+    shown.ask("/exit")
+    assert shown.status() == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-save"]])
+def test_history_keeps_only_what_hooks_let_pass(mm, model, window, flags):
+    model.always(lambda request: f"heard {request.last}")
+    replies = {"masked": {"prompt": "x"}, "refused": {"action": "deny", "reason": "stopped"}}
+    guard = mm.hook("guard", code=f"reply = {replies}.get(event['prompt'])")
+    agent = mm.agent(hooks={"preGeneration": [guard]})
+    shown = window(agent, *flags)
+    for keys, reply in (("plain", "heard plain"), ("masked", "heard x"), ("refused", "stopped")):
+        shown.ask(keys)
+        shown.see(reply)
+    shown.ask("/exit")
+    assert shown.status() == 0
+    history = mm.home / "state" / "history"
+    if flags:
+        assert not history.exists()
+        return
+    assert (history.read_text(), history.stat().st_mode & 0o777) == ('"plain"\n', 0o600)
+    again = window(agent)
+    again.see(PROMPT)
+    again.child.send(UP)
+    again.see_last("› plain")
+
+
+def test_a_conversation_outlives_its_window_and_its_daemon(mm, model, window):
+    model.say("Noted.", "Yes.")
+    mm.run(mm.agent(), "-p", "Remember me.", status=0)
+    shown = window("-c")
+    shown.see(f"› Remember me.\n\nNoted.\n\n{PROMPT}")
+    mm.stop_daemon()
+    shown.ask("Do you?")
+    shown.see("Yes.")
+    assert model.requests[-1].contents("user") == ["Remember me.", "Do you?"]
+
+
+def test_a_window_that_narrows_without_colour(mm, model, window):
+    model.say(held := Held("# Title\n- `" + "word " * 8 + "end`"))
+    shown = window(mm.agent(), env={"NO_COLOR": "1"})
+    shown.ask("hi")
+    assert held.arrived.wait(30)
+    shown.screen.resize(24, 20)
+    shown.child.setwinsize(24, 20)
+    held.release()
+    shown.see("• word word word\n  word word word\n  word word end\n")
+    assert not re.search(r"\x1b\[(\d+;)*[349][0-8][;m]", shown.received)
+
+
+def test_the_terminal_is_handed_back_when_mm_is_ended(mm, model, window):
+    model.say(Held())
+    shown = window(
+        "-c", 'sh -c "echo \\$\\$ > pid; exec mm $0 -p hi"; sleep 60', mm.agent(), program="sh"
+    )
+    wait_until(lambda: shown.text and shown.screen.cursor.hidden)
+    os.kill(int(mm.read("pid")), signal.SIGTERM)
+    wait_until(lambda: shown.text and not shown.screen.cursor.hidden)
+    assert termios.tcgetattr(shown.child.child_fd)[3] & termios.ECHO
+
+
+@pytest.mark.parametrize(
+    ("start", "piece"),
+    [
+        ("", "word "),
+        ("- ", "w"),
+        ("```py\n", "w = 1; "),
+        ("```py\n", "w = 1\n"),
+        ("", "| w | 1 |\n"),
+    ],
+)
+def test_only_a_bounded_tail_is_redrawn_and_nothing_is_lost(start, piece):
+    rows, ends = [], os.openpty()
+    screen = Screen(ends[1])
+    screen.add = rows.extend
+    stream = MarkdownStream(screen)
+    stream.feed(start)
+    for number in range(2000):
+        stream.feed(piece)
+        if number % 199 == 0:
+            assert sum(map(len, stream.preview())) < 1.2 * MAX_TAIL_CHARACTERS
+    stream.finish()
+    for end in ends:
+        os.close(end)
+    assert sum(row.plain.count("w") for row in rows) == 2000
