@@ -1,0 +1,58 @@
+"""The embedded model: which one it is, and having it on disk."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+
+import msgspec
+
+from mmctl import contract
+from mmd.errors import MmError
+from mmd.events import Emit, Notice, Progress
+from mmd.models.framing import Lines
+from mmd.processes import Place, Scope, Tail, describe_exit, python_command
+
+NAME = "granite-4.0-350m"
+REPOSITORY = f"ibm-granite/{NAME}"
+REVISION = "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"
+_FETCH_VARIABLES = ("HF_", "SSL_CERT_", "XDG_", "HOME", "PATH", "LANG", "LC_")
+
+
+class Embedded:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._fetching = asyncio.Lock()
+
+    async def path(self, env: Mapping[str, str], emit: Emit) -> str:
+        """Fetch it if need be. When the session that is fetching gives up, the next takes over."""
+        path = os.path.join(contract.cache_dir(), "models", f"{NAME}-{REVISION[:7]}-Q8_0.gguf")
+        if not os.path.exists(path):
+            emit(Notice(f"fetching the embedded model, once: {REPOSITORY}, 0.7 GB"))
+            async with self._fetching:
+                if not os.path.exists(path):
+                    await self._fetch(path, env, emit)
+        return path
+
+    async def _fetch(self, path: str, env: Mapping[str, str], emit: Emit) -> None:
+        lines, errors, progress = Lines(), Tail(), Progress("", 0, 0)
+
+        def report(output: bytes) -> None:
+            nonlocal progress
+            for line in lines.feed(output):
+                emit(progress := msgspec.json.decode(line, type=Progress))
+
+        needed = {
+            name: value
+            for name, value in env.items()
+            if name.startswith(_FETCH_VARIABLES) or name.upper().endswith("_PROXY")
+        }
+        command = python_command("mmd.models.local.fetch", path)
+        try:
+            place = Place("/", needed, umask=0o077)
+            status = await self._scope.run(command, place, stdout=report, stderr=errors)
+        finally:
+            if progress.done != progress.total:
+                emit(Progress(progress.label, progress.total, progress.total))
+        if status:
+            cause = str(errors).rpartition("\n")[2] if status > 0 else describe_exit(status)
+            raise MmError(f"could not fetch the embedded model ({REPOSITORY}): {cause}")

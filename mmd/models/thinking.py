@@ -1,0 +1,49 @@
+"""Takes a leading `<think>` block out of streamed text, wherever the stream is split."""
+
+_OPEN, _CLOSE = "<think>", "</think>"
+_MAX_LEADING_SPACE = 64
+
+
+class ThinkSplitter:
+    def __init__(self) -> None:
+        self._state = self._before
+        self._held = ""
+        """What may yet turn out to be part of a tag."""
+
+    def feed(self, text: str) -> tuple[str, str]:
+        """The thought and the answer that are now certain."""
+        text, self._held = self._held + text, ""
+        return self._state(text)
+
+    def finish(self) -> tuple[str, str]:
+        return (self._held, "") if self._state == self._inside else ("", self._held)
+
+    def _before(self, text: str) -> tuple[str, str]:
+        start = text.lstrip()
+        if len(text) - len(start) <= _MAX_LEADING_SPACE:
+            if start.startswith(_OPEN):
+                self._state = self._inside
+                return self._inside(start.removeprefix(_OPEN))
+            if _OPEN.startswith(start):
+                self._held = text
+                return "", ""
+        self._state = self._answer
+        return "", text
+
+    def _inside(self, text: str) -> tuple[str, str]:
+        thought, closed, rest = text.partition(_CLOSE)
+        if closed:
+            self._state = self._after
+            return thought, self._after(rest)[1]
+        start = text.rfind("<")
+        if start >= 0 and _CLOSE.startswith(text[start:]):
+            thought, self._held = text[:start], text[start:]
+        return thought, ""
+
+    def _after(self, text: str) -> tuple[str, str]:
+        if text := text.lstrip():
+            self._state = self._answer
+        return "", text
+
+    def _answer(self, text: str) -> tuple[str, str]:
+        return "", text
