@@ -13,8 +13,7 @@ from mmctl import contract
 from mmd.errors import MmError
 from mmd.service import systemd
 
-STOP_SECONDS = 5
-"""The longest that a daemon takes to stop."""
+_PROBE_SECONDS = 5
 _RETRY_SECONDS = 0.002
 
 
@@ -29,11 +28,10 @@ class Address:
         _require_private_folder(os.path.dirname(self.path))
         with ExitStack() as held:
             # The file is never removed: two daemons could then each lock one of that name.
-            self._lock = os.open(contract.pid_path(), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-            held.callback(os.close, self._lock)
-            _take(self._lock, self.path)
+            lock = os.open(contract.pid_path(), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            held.callback(os.close, lock)
+            _take(lock, self.path)
             self._leaving = held.enter_context(ExitStack())
-            self._leaving.callback(os.ftruncate, self._lock, 0)
             self.listener = inherited or self._bind()
             os.chmod(self.path, 0o600)
             self._held = held.pop_all()
@@ -43,7 +41,7 @@ class Address:
         self._held.close()
 
     def withdraw(self) -> None:
-        """Make way for the next daemon, which now waits for the lock instead of giving up."""
+        """Remove the socket, so that new clients wait for the lock and start the next daemon."""
         self._leaving.close()
 
     def _bind(self) -> socket.socket:
@@ -97,13 +95,12 @@ def _try_lock(file: int, kind: int) -> bool:
 
 
 def _take(lock: int, path: str) -> None:
-    """Lock the pid file. Waits for a client that probes it, and for a daemon that is leaving."""
-    deadline = time.monotonic() + STOP_SECONDS + 1
+    """Lock the pid file. A client that tests the lock shares it for a moment: wait for that."""
+    deadline = time.monotonic() + _PROBE_SECONDS
     while not _try_lock(lock, fcntl.LOCK_EX):
-        if _try_lock(lock, fcntl.LOCK_SH):  # only probes share it
-            fcntl.flock(lock, fcntl.LOCK_UN)
-        elif pid := os.pread(lock, 32, 0).decode(errors="replace").strip():
-            raise MmError(f"a daemon is already running on {path} (pid {pid})")
+        if not _try_lock(lock, fcntl.LOCK_SH):
+            raise MmError(f"a daemon is already running on {path}; see `mmctl status`")
+        fcntl.flock(lock, fcntl.LOCK_UN)
         if time.monotonic() > deadline:
             raise MmError(f"another process keeps {contract.pid_path()} locked")
         time.sleep(_RETRY_SECONDS)

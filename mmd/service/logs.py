@@ -71,8 +71,8 @@ def _describe_exception(_logger: object, _method: str, event: Event) -> Event:
     causes: list[str] = []
     while isinstance(error, BaseException) and len(causes) < _MAX_CAUSES:
         name = type(error).__name__
-        if isinstance(error, OSError) and error.errno in errno.errorcode:
-            name += f"({errno.errorcode[error.errno]})"
+        if isinstance(error, OSError) and error.errno:
+            name += f"({errno.errorcode.get(error.errno)})"
         places = [
             f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}:{line}"
             for frame, line in traceback.walk_tb(error.__traceback__)

@@ -17,9 +17,10 @@ from mmctl import contract
 from mmd.jsonrpc import INTERNAL_ERROR
 from mmd.rpc.server import Server
 from mmd.service import systemd
-from mmd.service.address import STOP_SECONDS, Address
+from mmd.service.address import Address
 
 MAX_CONNECTIONS = 1024
+STOP_SECONDS = 5
 _REFUSAL_SECONDS = 1
 _SWITCH_SECONDS = 0.0005
 _YOUNG_OBJECTS = 10_000

@@ -1,0 +1,29 @@
+"""`mmctl`: manages the daemon, sessions, agent files and hooks."""
+
+import sys
+from importlib import import_module
+
+from mmctl import contract
+from mmctl.failure import Failure
+from mmctl.manage.commands import parse
+from mmctl.text import warn
+
+_CLOSED_PIPE = 141  # what a shell reports for a command that SIGPIPE ended
+
+
+def main() -> int:
+    try:
+        handler, arguments = parse(sys.argv[1:])
+        module, _, function = handler.partition(":")
+        return getattr(import_module(f"{__name__}.{module}"), function)(**arguments) or 0
+    except Failure as failure:
+        warn(f"mmctl: {failure.message}")
+        return failure.status
+    except BrokenPipeError:
+        return _CLOSED_PIPE
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        warn(f"mmctl: {place}{error.strerror or error}")
+        return contract.FAILED
+    except KeyboardInterrupt:
+        return contract.INTERRUPTED

@@ -1,0 +1,109 @@
+"""`mmctl status`, `start` and `stop`."""
+
+import fcntl
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+
+from mmctl import contract
+from mmctl.connection import connect
+from mmctl.failure import Failure, NotRunning
+from mmctl.manage.output import columns, duration, place, show, show_json
+from mmctl.text import one_line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mmctl.connection import Json
+
+_STOP_SECONDS = 15
+_START_PAUSES = (0, 0.01, 0.1, 0.5)
+
+
+def status(as_json: bool) -> int:
+    # The lock comes first: under systemd, merely connecting starts the daemon.
+    for pause in _START_PAUSES:
+        time.sleep(pause)
+        if not _is_locked():
+            break
+        with suppress(NotRunning):  # it has the lock, and is about to listen or to exit
+            state = connect({}, start=False).call("_mm/status")
+            show_json(state) if as_json else show(*_describe(state))
+            return 0
+    if as_json:
+        show_json({"pid": None, "version": None, "socket": contract.socket_path()})
+    else:
+        show("mmd is not running")
+    return contract.FAILED
+
+
+def start() -> None:
+    show(f"mmd is running (pid {connect({}).call('_mm/status')['pid']})")
+
+
+def stop() -> None:
+    """By signal, which a daemon of any version obeys."""
+    if not _is_locked():
+        show("mmd is not running")
+        return
+    with suppress(ProcessLookupError):
+        pid = _lock_holder()
+        process = os.pidfd_open(pid)
+        signal.pidfd_send_signal(process, signal.SIGTERM)
+        if not select.select([process], [], [], _STOP_SECONDS)[0]:
+            raise Failure(f"the daemon is still there after {_STOP_SECONDS} s: kill -9 {pid}")
+    show("mmd has stopped")
+
+
+def _is_locked() -> bool:
+    try:
+        with open(contract.pid_path(), "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _lock_holder() -> int:
+    """The pid in the file, once that process is seen to have the file open.
+
+    The number may be the last daemon's, or belong to another container: never signal a stranger.
+    """
+    path = contract.pid_path()
+    for pause in _START_PAUSES:
+        time.sleep(pause)
+        if not _is_locked():
+            raise ProcessLookupError
+        with suppress(OSError, ValueError), open(path) as file:
+            pid = int(file.read())
+            for descriptor in os.scandir(f"/proc/{pid}/fd"):
+                with suppress(OSError):
+                    if os.path.samefile(descriptor, path):
+                        return pid
+    raise Failure(f"cannot find the process that has locked {path}")
+
+
+def _describe(state: "Json") -> list[str]:
+    warm, sessions = state["warm"], state["sessions"]
+    workers = warm["wasmWorkers"]
+    facts = {
+        "socket": one_line(state["socket"]),
+        "agent files": ", ".join(map(place, warm["agentFiles"])),
+        "modules": ", ".join(map(place, warm["modules"])),
+        "wasm workers": str(workers or ""),
+        "MCP servers": one_line(", ".join(warm["mcpServers"])),
+        "callees": one_line(", ".join(warm["callees"])),
+        "local models": one_line(", ".join(warm["localModels"])),
+        "sessions": f"{len(sessions)} open, {sum(s['busy'] for s in sessions)} at work",
+    }
+    rows = [
+        [s["sessionId"], "running" if s["busy"] else "idle", one_line(s["agent"]), place(s["cwd"])]
+        for s in sessions
+    ]
+    return [
+        f"mmd {state['version']} is running: pid {state['pid']}, "
+        f"up {duration(state['uptimeSeconds'])}, {state['memoryBytes'] / 1e6:.0f} MB",
+        *columns([[f"  {name}", value] for name, value in facts.items() if value]),
+        *(f"    {row}" for row in columns(rows)),
+    ]

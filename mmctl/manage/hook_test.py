@@ -1,0 +1,53 @@
+"""`mmctl hook test`."""
+
+import json
+
+from mmctl import contract
+from mmctl.manage.check import for_each_file
+from mmctl.manage.output import GREEN, RED, paint, place, show, show_json
+from mmctl.text import inert, one_line, warn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from mmctl.connection import Json
+
+
+def test(files: list[str], as_json: bool) -> int:
+    reports: list[Json] = []
+    status = 0
+    for report in for_each_file("_mm/hook_test", files):
+        reports.append(report := {"cases": []} | report)
+        file, cases = place(report["file"]), report["cases"]
+        failed = sum(not case["passed"] for case in cases)
+        if report["error"]:
+            status = contract.BAD_USAGE
+        elif failed or not cases:
+            status = max(status, contract.FAILED)
+        if not cases and not report["error"]:
+            warn(f"mmctl: {file} has no hookTests, so it proves nothing")
+        if cases and not as_json:
+            lines = [line for case in cases for line in _describe(case)]
+            show(*lines, f"{file}: {len(cases) - failed} passed, {failed} failed")
+    if as_json:
+        show_json({"ok": not status, "files": reports})
+    return status
+
+
+def _describe(case: "Json") -> "Iterator[str]":
+    if case["passed"]:
+        yield f"{paint('✓', GREEN)} {one_line(case['name'])}"
+        return
+    yield f"{paint('✗ ' + case['name'], RED)}  {place(case['origin'])}"
+    for difference in case["differences"]:
+        yield f"    {one_line(difference['field'])}"
+        yield f"      expected: {_literal(difference['expected'])}"
+        yield f"      got:      {_literal(difference['got'])}"
+    reason = f": {case['reason']}" if case["reason"] else ""
+    decider = f"decided by {case['decidedBy']}" if case["decidedBy"] else "no hook decided"
+    yield f"    {one_line(decider + reason)}"
+
+
+def _literal(value: object) -> str:
+    return inert(json.dumps(value, ensure_ascii=False))

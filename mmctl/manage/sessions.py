@@ -1,0 +1,65 @@
+"""`mmctl sessions`, `cancel` and `rm`."""
+
+from mmctl import contract
+from mmctl.connection import connect, working_directory
+from mmctl.failure import Failure
+from mmctl.manage.output import columns, counted, moment, place, shorten, show, show_json
+from mmctl.text import one_line, warn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from mmctl.connection import Json
+
+_TITLE_WIDTH = 50
+
+
+def sessions(limit: int, here: bool, as_json: bool) -> None:
+    query = {"limit": limit} | ({"cwd": working_directory()} if here else {})
+    found = connect({}).call("_mm/sessions", query)
+    if as_json:
+        show_json(found)
+    elif found["sessions"]:
+        heading = ["ID", "UPDATED", "AGENT", "FOLDER", "QUESTION"]
+        show(*columns([heading, *_rows(found["sessions"], 0)]))
+    else:
+        warn("No sessions are stored.")
+
+
+def _rows(found: "list[Json]", depth: int) -> "Iterator[list[str]]":
+    for session in found:
+        branch = f"{'  ' * (depth - 1)}└ " if depth else ""
+        yield [
+            session["sessionId"],
+            "running" if session["running"] else moment(session["updated"]),
+            branch + one_line(session["agent"]) + (" (--ask)" if session["kind"] == "ask" else ""),
+            "" if depth else place(session["cwd"]),
+            shorten(session["title"] or "", _TITLE_WIDTH),
+        ]
+        yield from _rows(session["callees"], depth + 1)
+
+
+def cancel(session: str) -> None:
+    connect({}).call("_mm/cancel", {"sessionId": session})
+    show(f"Cancelled {one_line(session)}")
+
+
+def remove(ids: list[str], older_than: int | None, as_json: bool) -> int:
+    if bool(ids) == (older_than is not None):
+        raise Failure("name sessions by ID, or give --older-than AGE", contract.BAD_USAGE)
+    daemon, removed, status = connect({}), 0, 0
+    if older_than is not None:
+        removed = daemon.call("_mm/prune", {"olderThanSeconds": older_than})["removed"]
+    for session in ids:
+        try:
+            daemon.call("session/delete", {"sessionId": session})
+            removed += 1
+        except Failure as failure:
+            warn(f"mmctl: {failure.message}")
+            status = failure.status
+    if as_json:
+        show_json({"removed": removed})
+    else:
+        show(f"Removed {counted(removed, 'session')}")
+    return status
