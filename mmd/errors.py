@@ -28,7 +28,11 @@ class LimitReached(MmError):
 
 
 class CutOff(MmError):
-    """The model reached its output limit before the end of its answer."""
+    """An answer stops short of its end."""
+
+    def __init__(self, message: str, partial: str) -> None:
+        super().__init__(message)
+        self.partial = partial
 
 
 class ContextOverflow(MmError):

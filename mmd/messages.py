@@ -40,6 +40,8 @@ class AssistantMessage(_Message, frozen=True, tag="assistant"):
     calls: tuple[ToolCall, ...] = ()
     reasoning: Json | None = None
     """What a provider wants back with this message, in that provider's own form."""
+    withheld: bool = False
+    """An answer that was turned down: the model remembers it, and nobody else sees it."""
 
 
 class ToolResult(_Message, frozen=True, tag="result"):
@@ -55,8 +57,12 @@ class Summary(_Message, frozen=True, tag="summary"):
     kept: int
 
 
+class Retraction(_Message, frozen=True, tag="retraction"):
+    """Takes back the last message: a question that did not fit the model."""
+
+
 Message = UserMessage | AssistantMessage | ToolResult
-Entry = Message | Summary
+Entry = Message | Summary | Retraction
 
 
 class Usage(Struct, frozen=True, rename="camel"):

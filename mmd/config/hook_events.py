@@ -42,7 +42,7 @@ EVENTS = {
         HookEvent(
             "preToolCall",
             "before a tool call's approval",
-            inputs=("tool",),
+            inputs=("tool", "path"),
             actions=("deny", "ask", "allow"),
             rewrites=("input",),
             subject="tool",
@@ -50,7 +50,7 @@ EVENTS = {
         HookEvent(
             "postToolCall",
             "after a tool ran",
-            inputs=("tool", "output", "error", "durationMs"),
+            inputs=("tool", "path", "output", "error", "durationMs"),
             rewrites=("output",),
             subject="tool",
         ),

@@ -1,0 +1,34 @@
+"""Hands one event to one hook, whatever kind it is, and reads its reply."""
+
+import msgspec
+
+from mmd.clock import Clock
+from mmd.config.hook_events import EVENTS
+from mmd.config.values import Hook
+from mmd.errors import ProcessError
+from mmd.hooks import claude
+from mmd.hooks.reply import Reply, parse_reply
+from mmd.hooks.script import Script
+from mmd.hooks.wasm.pool import WasmPool
+from mmd.messages import Json
+from mmd.processes import Place, Scope, describe_exit
+
+
+async def run_hook(
+    hook: Hook, payload: Json, place: Place, scope: Scope, clock: Clock, wasm: WasmPool
+) -> Reply:
+    """Raises `ProcessError`, whose message reads on from the hook's name."""
+    if hook.claude:
+        return await claude.run(hook, payload, Script(hook, place, scope, clock).execute)
+    event = EVENTS[hook.event]
+    stdin = msgspec.json.encode(payload if hook.config is None else payload | {"config": hook.config})
+    if hook.module:
+        return parse_reply(event, await wasm.run(hook, stdin, place))
+    finished = await Script(hook, place, scope, clock).execute(stdin)
+    try:
+        if finished.status:
+            raise ProcessError(describe_exit(finished.status))
+        return parse_reply(event, finished.stdout)
+    except ProcessError as error:
+        error.stderr = finished.stderr
+        raise
