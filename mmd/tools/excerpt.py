@@ -54,3 +54,9 @@ class Excerpt:
         head = start_of(text, _KEPT_CHARACTERS).removesuffix("\n")
         tail = _end_of(_decode(self._tail), _KEPT_CHARACTERS).removeprefix("\n")
         return f"{head}\n[the middle of {self._size:,} bytes of output is left out]\n{tail}"
+
+
+def shorten(text: str) -> str:
+    excerpt = Excerpt()
+    excerpt(text.encode(errors="replace"))
+    return str(excerpt)

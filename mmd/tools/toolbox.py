@@ -12,7 +12,9 @@ from mmd.tools.base import Editor, Tool
 from mmd.tools.bash import Bash
 from mmd.tools.environment import without_secrets
 from mmd.tools.files import Edit, Read, Write
+from mmd.tools.mcp_launch import plan_launch
 from mmd.tools.mcp_pool import McpPool
+from mmd.tools.mcp_tools import open_mcp_tools
 from mmd.tools.project import open_project
 from mmd.tools.workspace import Workspace
 
@@ -53,4 +55,7 @@ async def open_toolbox(
     tools = {name: built_in[name] for name in agent.tools if name in built_in}
     if project.skill_folders:
         tools.setdefault("read", Read(files, skills_only=True))
+    if servers := {server.name: server for server in (*extra_servers, *agent.mcp_servers)}:
+        launches = [plan_launch(server, place.env, tool_place()) for server in servers.values()]
+        tools |= await open_mcp_tools(mcp, launches, emit)
     return Toolbox(tools, project.instructions)

@@ -1,0 +1,60 @@
+"""All that decides how an MCP server is reached. Sessions with equal launches share a server."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from mmctl.contract import TOKEN_VARIABLE
+from mmd.config.values import McpServer
+from mmd.errors import ConfigError
+from mmd.processes import Place
+from mmd.reaper import MARK_VARIABLE
+
+Pairs = frozenset[tuple[str, str]]
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_FLEETING = {TOKEN_VARIABLE, MARK_VARIABLE, "_", "OLDPWD"}
+"""These differ between two runs from one shell, and would keep a server from being shared."""
+
+
+class Launch(Struct, frozen=True):
+    name: str
+    command: tuple[str, ...]
+    url: str | None
+    headers: Pairs
+    cwd: str
+    env: Pairs
+    umask: int
+
+    @property
+    def place(self) -> Place:
+        return Place(self.cwd, dict(self.env), self.umask)
+
+
+def plan_launch(server: McpServer, variables: Mapping[str, str], place: Place) -> Launch:
+    """`${VAR}` comes from `variables`, secrets and all. The server inherits only `place`."""
+
+    def value_of(reference: re.Match[str]) -> str:
+        if reference[1] not in variables:
+            raise ConfigError(
+                f"{server.origin}: the MCP server {server.name} needs {reference[0]}, "
+                "which is not set"
+            )
+        return variables[reference[1]]
+
+    def expand(values: Mapping[str, str]) -> Mapping[str, str]:
+        if server.origin is None:
+            return values
+        return {name: _VARIABLE.sub(value_of, value) for name, value in values.items()}
+
+    inherited = {name: value for name, value in place.env.items() if name not in _FLEETING}
+    return Launch(
+        server.name,
+        (server.command, *server.args) if server.command else (),
+        server.url,
+        frozenset(expand(server.headers).items()),
+        place.cwd,
+        frozenset({**inherited, **expand(server.env)}.items()),
+        place.umask,
+    )

@@ -1,0 +1,63 @@
+"""An MCP server as a child. The SDK's own launcher would give it the daemon's environment."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from typing import Any
+
+import anyio
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+
+from mmctl.contract import MAX_MESSAGE_BYTES
+from mmd.errors import ProcessError
+from mmd.processes import Scope, Sink, describe_exit
+from mmd.tools.mcp_launch import Launch
+
+_EXIT_SECONDS = 0.5
+TOO_LONG = f"sent a message over the limit of {MAX_MESSAGE_BYTES >> 20} MiB"
+
+Streams = tuple[Any, Any]
+"""The SDK's read and write streams, whose types it keeps private."""
+
+
+@asynccontextmanager
+async def over_stdio(launch: Launch, stderr: Sink) -> AsyncIterator[Streams]:
+    """Leaves with a `ProcessError` as soon as the server has gone."""
+    to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
+    outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
+
+    async def receive() -> None:
+        try:
+            while line := await reader.readline():
+                with suppress(ValueError, anyio.BrokenResourceError):  # many servers print noise
+                    text = line.decode(errors="replace")
+                    message = jsonrpc_message_adapter.validate_json(text, by_name=False)
+                    await to_client.send(SessionMessage(message))
+                await asyncio.sleep(0)
+        except ValueError as error:
+            raise ProcessError(TOO_LONG) from error
+        await asyncio.sleep(_EXIT_SECONDS)
+        raise ProcessError("closed its output")
+
+    async def send() -> None:
+        async for each in from_client:
+            text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+            if not writer.is_closing():
+                writer.write(f"{text}\n".encode())
+                with suppress(OSError):
+                    await writer.drain()
+
+    async def watch() -> None:
+        raise ProcessError(describe_exit(await child.wait()))
+
+    with closing(Scope()) as scope, to_client, incoming, outgoing, from_client:
+        child, reader, writer = await scope.converse(
+            launch.command, launch.place, stderr=stderr, line_limit=MAX_MESSAGE_BYTES
+        )
+        with closing(writer):
+            async with anyio.create_task_group() as tasks:
+                for job in (receive, send, watch):
+                    tasks.start_soon(job)
+                yield incoming, outgoing
+                tasks.cancel_scope.cancel()

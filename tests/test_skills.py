@@ -1,0 +1,126 @@
+"""Skills and AGENTS.md."""
+
+import shutil
+
+from tests.support import ROOT, call
+from tests.support.tool_user import ToolUser
+
+
+def skill(name, description="Does things."):
+    return f"---\nname: {name}\ndescription: {description}\n---\nThe body of {name}.\n"
+
+
+def test_skills_are_listed_and_their_bodies_are_read_unasked(mm, model):
+    mm.write(".agents/skills/a/SKILL.md", skill("a", "From agents."))
+    mm.write(".claude/skills/a/SKILL.md", skill("a", "Shadowed."))
+    mm.write(".claude/skills/b/SKILL.md", skill("b", "From claude."))
+    own = mm.write(mm.root / "skills/c/SKILL.md", skill("c", "From the file."))
+    use = ToolUser(mm, model, mm.agent(skills=["../skills"]))
+    system = use.request().system
+    for expected in ("From agents.", "From claude.", f"- c ({own}): From the file."):
+        assert expected in system
+    assert "Shadowed" not in system
+    assert "The body" not in system
+    assert "The body of c." in use("read", path=str(own))
+    assert not use.approvals
+
+
+def test_an_agent_without_read_can_read_its_skills_and_nothing_else(mm, model):
+    mm.write("skills/a/SKILL.md", skill("a"))
+    (mm.cwd / "skills/a/out").symlink_to(mm.write("private", "text"))
+    use = ToolUser(mm, model, mm.agent(tools=["bash"], skills=["skills/a"]))
+    assert "The body of a." in use("read", path="skills/a/SKILL.md")
+    assert "only the files of its skills" in use("read", path="private")
+    assert "only the files of its skills" in use("read", path="skills/a/out")
+
+
+def test_a_project_gives_no_tool_to_an_agent_with_none(mm, model):
+    mm.write(".agents/skills/a/SKILL.md", skill("a"))
+    request = ToolUser(mm, model, mm.agent(tools=[])).request()
+    assert not request.tools
+    assert "SKILL.md" not in request.system
+
+
+def test_files_as_people_save_them(mm, model):
+    files = {
+        "bom": skill("bom", "Café.").encode("utf-8-sig"),
+        "crlf": skill("crlf", "Café.").replace("\n", "\r\n").encode(),
+        "wide": skill("wide", "Café.").encode("utf-16"),
+        "legacy": skill("legacy", "Café.").encode("cp1252"),
+        "folded": skill("folded", ">\n  Café.\n  More.").encode(),
+        "colon": skill("colon", "Café. Use when: thirsty").encode(),
+        "unnamed": "\n--- \nname:\ndescription:\tCafé.\n---".encode(),
+    }
+    for name, content in files.items():
+        mm.write(f".agents/skills/{name}/SKILL.md", content)
+    mm.write("AGENTS.md", "Préférez\r\nles onglets.".encode("utf-16"))
+    use = ToolUser(mm, model, mm.agent())
+    system = use.request().system
+    assert "Préférez\nles onglets." in system
+    for name in files:
+        assert f"- {name} ({mm.cwd}/.agents/skills/{name}/SKILL.md): Café." in system
+    assert not use.notices
+
+
+def test_a_malformed_skill_is_a_notice(mm, model):
+    broken = {
+        "bare/SKILL.md": ("No header.", "`---`"),
+        "binary/SKILL.md": ("\0", "binary"),
+        "quote/SKILL.md": (skill("quote", '"never closed'), "not valid YAML"),
+        "deep/SKILL.md": ("---\n" + "[" * 5000 + "\n---\n", "not valid YAML"),
+        "silent/SKILL.md": (skill("silent", ""), "no `description`"),
+        "lower/skill.md": (skill("lower"), "must be named SKILL.md"),
+    }
+    for path, (content, _) in broken.items():
+        mm.write(f".agents/skills/{path}", content)
+    mm.write(".agents/skills/good/SKILL.md", skill("good"))
+    model.say("fine")
+    lines = mm.run(mm.agent(), "-p", "hi", status=0).stderr.splitlines()
+    for path, (_, cause) in broken.items():
+        assert any(path in line and cause in line for line in lines), path
+    assert "- good (" in model.requests[0].system
+
+
+def test_guides_are_read_from_the_repositorys_root_down(mm, model):
+    mm.write("../AGENTS.md", "Above the repository.")
+    mm.write(".git/HEAD", "")
+    mm.write("AGENTS.md", "At the root.")
+    below = mm.write("package/AGENTS.md", "In the package.").parent
+    model.say("fine")
+    mm.run(mm.agent(), "-p", "hi", cwd=below, status=0)
+    system = model.requests[0].system
+    assert system.index("At the root.") < system.index("In the package.")
+    assert "Above" not in system
+
+
+def test_a_guide_cannot_be_a_link_to_a_private_file(mm, model):
+    (mm.cwd / "AGENTS.md").symlink_to(mm.write("../credentials", "sesame"))
+    use = ToolUser(mm, model, mm.agent())
+    assert "sesame" not in use.request().text
+    assert "not Markdown" in use.notices
+
+
+def test_a_callee_gets_the_project_only_if_its_file_says_so(mm, model):
+    mm.write("AGENTS.md", "House style.")
+    mm.write(".agents/skills/a/SKILL.md", skill("a"))
+    callees = {"plain": mm.agent("plain"), "local": mm.agent("local", projectContext=True)}
+    agent = mm.agent(mmConfigs={name: {"path": path} for name, path in callees.items()})
+    model.always("fine")
+    for name in callees:
+        mm.run(agent, "--ask", name, "hi", status=0)
+    told = [("House style." in r.system, "SKILL.md" in r.system) for r in model.requests]
+    assert told == [(False, False), (True, True)]
+
+
+def test_the_demo_skill_asks_another_agent_through_the_hooks(mm, model):
+    shutil.copytree(ROOT / "demos/skills", mm.cwd, dirs_exist_ok=True)
+    body = "skills/proofread/SKILL.md"
+    command = "sh skills/proofread/scripts/proofread.sh draft.txt"
+    assert command in mm.read(body).replace("FILE", "draft.txt")
+    model.say(call("read", path=body), call("bash", command=command), "Two typos.", "Relayed.")
+    done = mm.run("agent.yaml", "--model", "openai/agent", "-p", "Proofread draft.txt", status=0)
+    assert done.stdout == "Relayed.\n"
+    assert mm.read("draft.txt").strip() in model.requests[2].last
+    assert "British spelling" in model.requests[2].text
+    assert "Two typos." in model.requests[3].last
+    mm.ctl("hook", "test", "agent.yaml", status=0)
