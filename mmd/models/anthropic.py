@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from mmd.events import Emit
 from mmd.messages import AssistantMessage, Json, ToolSpec, Usage
+from mmd.models import ollama
 from mmd.models.api import Api
 from mmd.models.base import Request
 from mmd.models.draft import Draft, PartialCall
@@ -171,7 +172,9 @@ class Anthropic(Api):
 
     async def ask_window(self, http: Http, endpoint: Endpoint, draft: Draft) -> int | None:
         path = f"/v1/models/{quote(self.choice.name, safe='')}"
-        return (await http.look_up(endpoint, path, _ModelInfo) or _ModelInfo()).max_input_tokens
+        info = await http.look_up(endpoint, path, _ModelInfo) or _ModelInfo()
+        # Ollama speaks this API too, and only its size shows that it has cut a prompt.
+        return info.max_input_tokens or await ollama.loaded_window(http, endpoint, self.choice.name)
 
 
 def _text(text: str) -> list[Json]:

@@ -134,7 +134,7 @@ class _Draft(Draft):
             self._extras.append((call, fragment.extra_content))
 
     def _reasoning(self) -> Json:
-        """Servers want reasoning back while the model is using tools, under the name they gave it."""
+        """Servers want reasoning back with tool calls, under the name that they gave it."""
         if not self._calls:
             return {}
         fields: Json = {field: "".join(pieces) for field, pieces in self._thoughts.items()}
