@@ -26,6 +26,7 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _TRUTHS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,18})")
 _DECIMAL = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
+_UNFIT_FOR_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _STANDARD_TAGS = [f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map")]
 
 
@@ -97,7 +98,9 @@ def parse_json(text: str, file: str) -> Node:
         raise ConfigError(f"{file}:{error.lineno}: not valid JSON: {error.msg}") from None
     except RecursionError:
         raise ConfigError(f"{file}:1: values are nested more than {MAX_DEPTH} deep") from None
-    return parse_yaml(text.replace("\t", " "), file)  # JSON is YAML, but for its tabs
+    # JSON is YAML, but for its tabs and for a few characters that it need not escape.
+    escaped = _UNFIT_FOR_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return parse_yaml(escaped.replace("\t", " "), file)
 
 
 def parse_yaml(text: str, file: str) -> Node:

@@ -116,7 +116,6 @@ class CaseTool(Section):
     name: Annotated[Text, doc("The tool's name.")]
     input: Annotated[dict[str, Any], doc("Its arguments.")] = {}
     id: Annotated[str | None, doc("The call's id.")] = None
-    path: Annotated[str | None, doc("The resolved path, for a file tool.")] = None
 
 
 class CaseAsk(Section):
@@ -136,6 +135,7 @@ class CaseInput(Section):
     source: Annotated[Literal["new", "resume"] | None, doc("How the session opened.")] = None
     prompt: Annotated[str | None, doc("The user's question.")] = None
     tool: Annotated[CaseTool | None, doc("The tool call.")] = None
+    path: Annotated[str | None, doc("The resolved path, for a file tool.")] = None
     output: Annotated[str | None, doc("The tool's text.")] = None
     ask: Annotated[CaseAsk | None, doc("The relay.")] = None
     answer: Annotated[str | None, doc("The model's or the callee's answer.")] = None

@@ -90,6 +90,11 @@ class Hook(Struct, frozen=True, eq=False):
     claude: ClaudeHandler | None = None
     matcher_line: int = 0
 
+    @property
+    def declaration(self) -> object:
+        """Equal for one hook that several agents take from the same place, on the same terms."""
+        return (self.origin, self.event, self.skip_on_error, self.claude)
+
 
 class HookTest(Struct, frozen=True):
     name: str

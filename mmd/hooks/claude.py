@@ -1,0 +1,134 @@
+"""Runs a Claude Code command hook: its input and environment, around the script runner."""
+
+import hashlib
+import os
+import re
+from contextlib import suppress
+from tempfile import NamedTemporaryFile
+
+import msgspec
+from msgspec.structs import replace
+
+from mmctl import contract
+from mmd.config.claude_names import SOURCES, tool_names
+from mmd.config.values import ClaudeHandler
+from mmd.errors import ProcessError
+from mmd.hooks import claude_tools
+from mmd.hooks.claude_reply import read_reply
+from mmd.hooks.reply import Reply
+from mmd.hooks.script import Script
+from mmd.messages import Json, join
+
+_PLACEHOLDER = re.compile(r"\$\{(CLAUDE_\w+)\}")
+
+
+async def run(handler: ClaudeHandler, payload: Json, script: Script, sent_back: bool) -> Reply:
+    """`sent_back` is whether a hook has already turned down an answer to this question."""
+    call = _Call(handler, payload, script)
+    match handler.event:
+        case "PreToolUse":
+            return await call.before_tool()
+        case "PostToolUse":
+            return Reply() if payload.get("error") else await call.about_tool(call.paths()[0])
+        case "UserPromptSubmit":
+            return await call.ask({"prompt": payload["prompt"]})
+        case "Stop":
+            fields = {"stop_hook_active": sent_back, "last_assistant_message": payload["answer"]}
+            return await call.ask(fields | {"background_tasks": [], "session_crons": []})
+    return await call.at_start() if payload["source"] in handler.sources else Reply()
+
+
+class _Call:
+    def __init__(self, handler: ClaudeHandler, payload: Json, script: Script) -> None:
+        self._handler, self._payload, self._script = handler, payload, script
+        self._tool: Json = payload.get("tool", {})
+        self._home = script.place.env.get("HOME") or os.path.expanduser("~")
+        self._env = {"CLAUDE_PROJECT_DIR": handler.project_dir or script.place.cwd}
+        if root := handler.plugin_root:
+            self._env |= {"CLAUDE_PLUGIN_ROOT": root, "CLAUDE_PLUGIN_DATA": _plugin_data(root)}
+
+    def paths(self) -> list[str | None]:
+        """A file's absolute path as the model wrote it, then the real one if that differs."""
+        written = self._tool["input"].get("path")
+        if self._tool["name"] not in claude_tools.FILE_TOOLS or not isinstance(written, str):
+            return [None]
+        expanded = self._home + written[1:] if written.startswith("~/") else written
+        named = os.path.normpath(os.path.join(self._payload["cwd"], expanded))
+        return list(dict.fromkeys([named, self._payload.get("path", named)]))
+
+    async def before_tool(self) -> Reply:
+        """A guard must hold for both names of a file that is reached through a link."""
+        for path in self.paths():
+            reply = await self.about_tool(path)
+            if reply.action in ("deny", "ask") or reply.rewrites:
+                break
+        return reply
+
+    async def about_tool(self, path: str | None) -> Reply:
+        payload, name = self._payload, self._tool["name"]
+        given = claude_tools.their_input(name, self._tool["input"], path)
+        may_allow = True
+        if rule := self._handler.condition:
+            from mmd.hooks.claude_condition import Fit, fit  # loads the shell parser
+
+            project = self._env["CLAUDE_PROJECT_DIR"]
+            roots = {"//": "/", "~/": self._home, "/": project, "./": payload["cwd"]}
+            if (found := fit(rule, name, given, roots)) is Fit.NO:
+                return Reply()
+            may_allow = found is Fit.YES
+        fields = {
+            "tool_name": tool_names(name)[0],
+            "tool_input": given,
+            "tool_use_id": self._tool["id"],
+        }
+        if "output" in payload:
+            fields["tool_response"] = claude_tools.their_response(name, payload["output"], path)
+            fields["duration_ms"] = payload["durationMs"]
+        reply = await self.ask(fields)
+        if reply.rewrites.get("input") == claude_tools.our_input(name, given):
+            reply = replace(reply, rewrites={})  # the translation alone is no rewrite
+        return replace(reply, action=None) if reply.action == "allow" and not may_allow else reply
+
+    async def at_start(self) -> Reply:
+        with NamedTemporaryFile(prefix="mm-claude-env-") as exports:
+            self._env["CLAUDE_ENV_FILE"] = exports.name
+            reply = await self.ask({"source": SOURCES[self._payload["source"]]})
+            if not os.fstat(exports.fileno()).st_size:
+                return reply
+        return replace(reply, notice=join(reply.notice, "mm does not apply CLAUDE_ENV_FILE."))
+
+    async def ask(self, fields: Json) -> Reply:
+        payload = self._payload
+        event = {
+            "session_id": payload["sessionId"],
+            "transcript_path": os.devnull,
+            "cwd": payload["cwd"],
+            "permission_mode": "default",
+            "hook_event_name": self._handler.event,
+        }
+        if "asked" in payload:
+            event |= {"agent_id": payload["sessionId"], "agent_type": payload["agent"]}
+        stdin = msgspec.json.encode(event | fields)
+        finished = await self._script.execute(stdin, self._command(), self._env)
+        try:
+            return read_reply(self._handler, self._tool.get("name", ""), finished)
+        except ProcessError as error:
+            error.stderr = finished.stderr
+            raise
+
+    def _command(self) -> list[str]:
+        line, args = self._script.hook.command or "", self._handler.args
+        if args is None:
+            return [f"/bin/{self._handler.shell}", "-c", line]
+        return [
+            _PLACEHOLDER.sub(lambda found: self._env.get(found[1], found[0]), word)
+            for word in (line, *args)
+        ]
+
+
+def _plugin_data(root: str) -> str:
+    name = f"{os.path.basename(root)}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}"
+    folder = os.path.join(contract.state_dir(), "plugins", name)
+    with suppress(OSError):  # a hook that needs the folder will say so
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    return folder
