@@ -12,7 +12,7 @@ from msgspec import Struct, field, structs
 
 from mmd.config import claude_names, nodes, reader, scalars
 from mmd.config.claude_names import MCP_PREFIX, ClaudeMatcher
-from mmd.config.hook_entries import script_name
+from mmd.config.hook_entries import check_count, script_name
 from mmd.config.hook_events import EVENTS
 from mmd.config.nodes import Node
 from mmd.config.shape import Text
@@ -66,8 +66,10 @@ class _Collector(Struct):
                 raise node.error(f"unknown event {quoted(event)}; did you mean {meant[0]}?")
             self.left_out.append(f"{event} hooks")
             return
-        for item in node.value if isinstance(node.value, list) else [node]:
-            group = reader.read(item, _Group, f"an entry of {event}")
+        items = node.value if isinstance(node.value, list) else [node]
+        groups = [reader.read(item, _Group, f"an entry of {event}") for item in items]
+        check_count(sum(len(group.hooks) or 1 for group in groups), node)
+        for group in groups:
             self.left_out += [f"{key} in {event}" for key in _unknown_keys(group)]
             matcher = self._matcher(event, group)
             for handler in group.hooks:

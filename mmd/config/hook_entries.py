@@ -19,6 +19,7 @@ from mmd.config.values import BUILTIN_TOOLS, MCP_SEPARATOR, RELAY_TOOL, Hook, Mo
 from mmd.errors import ConfigError
 
 KNOWN_TOOLS = (*BUILTIN_TOOLS, RELAY_TOOL)
+MAX_HOOKS_PER_EVENT = 500
 _MAX_NAME = 60
 _NAMING_CHARACTERS = 1000
 _SCRIPT = re.compile(r"[^\n;()]*\.([cm]?[jt]s|py|sh|bash|zsh|rb|pl|php|lua|jq|awk|go)")
@@ -26,8 +27,15 @@ _SCRIPT = re.compile(r"[^\n;()]*\.([cm]?[jt]s|py|sh|bash|zsh|rb|pl|php|lua|jq|aw
 
 def read_hooks(section: HooksEntry, load_module: Callable[[str], Module]) -> Iterator[Hook]:
     for event in EVENTS.values():
-        for entry in getattr(section, event.name):
+        entries = getattr(section, event.name)
+        check_count(len(entries), section.node.at(event.name))
+        for entry in entries:
             yield _hook(entry, event, load_module)
+
+
+def check_count(hooks: int, node: Node) -> None:
+    if hooks > MAX_HOOKS_PER_EVENT:
+        raise node.error(f"a file can have {MAX_HOOKS_PER_EVENT} hooks on one event, and no more")
 
 
 def script_name(command: str) -> str:

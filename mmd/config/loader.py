@@ -80,7 +80,7 @@ def _read_model_alone(path: str, sources: Sources) -> ModelChoice | None:
         if os.path.exists(path):
             raise
         return None
-    text = nodes.decode(source)
+    text = nodes.decode(source, errors="replace")
     try:
         root = nodes.parse_yaml(text, source.path)
     except ConfigError:

@@ -9,7 +9,7 @@ from mmd.config.suggest import quoted
 from mmd.errors import ConfigError
 
 MAX_LENGTH = 2000
-_MAX_UNROLLED_LENGTH = 100_000
+_MAX_UNROLLED_LENGTH = 20_000
 _MAX_SECONDS = 0.1
 _REMEMBERED_NAMES = 1024
 _AWKWARD_NAME = "a" * 63 + "!"

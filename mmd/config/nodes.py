@@ -83,9 +83,9 @@ class Node(Struct, frozen=True):
         return None if self.empty else _TRUTHS.get(self.value, self.value)
 
 
-def decode(source: Source) -> str:
+def decode(source: Source, errors: str = "strict") -> str:
     try:
-        return source.content.decode(json.detect_encoding(source.content))
+        return source.content.decode(json.detect_encoding(source.content), errors)
     except UnicodeDecodeError as error:
         line = source.content.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{source.path}:{line}: this is not UTF-8; save it as UTF-8") from None

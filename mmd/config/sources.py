@@ -73,7 +73,7 @@ def absolute(path: str, base_dir: str) -> str:
 def _stamp(path: str) -> _Stamp:
     try:
         found = os.stat(path)
-    except OSError:
+    except (OSError, ValueError):
         return ()
     return (found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino, found.st_dev)
 
@@ -91,11 +91,13 @@ def _look(path: str, limit: int) -> tuple[_Sighting, Source | str]:
     trusted = stamp if _is_settled(stamp) else None
     try:
         content = _read_regular(path, limit)
-    except OSError as error:
-        cause = error.strerror or str(error)
+        real_path = os.path.realpath(path)
+        real_path.encode()  # it ends up in JSON
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
         # The cause may pass, as a lack of descriptors does, while the file stays the same.
         return _Sighting(limit, cause, None if stamp else stamp), cause
-    source = Source(os.path.realpath(path), content, hashlib.sha256(content).hexdigest())
+    source = Source(real_path, content, hashlib.sha256(content).hexdigest())
     return _Sighting(limit, (source.path, source.digest), trusted), source
 
 
