@@ -11,7 +11,7 @@ from mmctl import contract
 from mmctl.connection import connect
 from mmctl.failure import Failure, NotRunning
 from mmctl.manage.output import columns, duration, place, show, show_json
-from mmctl.text import one_line
+from mmctl.text import one_line, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ def status(as_json: bool) -> int:
             state = connect({}, start=False).call("_mm/status")
             show_json(state) if as_json else show(*_describe(state))
             return 0
+    else:
+        warn("mmctl: a daemon holds the lock, but its socket is gone; `mmctl stop` ends it")
     if as_json:
         show_json({"pid": None, "version": None, "socket": contract.socket_path()})
     else:

@@ -73,6 +73,8 @@ def _describe_exception(_logger: object, _method: str, event: Event) -> Event:
         name = type(error).__name__
         if isinstance(error, OSError) and error.errno:
             name += f"({errno.errorcode.get(error.errno)})"
+        elif isinstance(error, ImportError | NameError | AttributeError):
+            name += f"({error.name})"
         places = [
             f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}:{line}"
             for frame, line in traceback.walk_tb(error.__traceback__)
