@@ -12,10 +12,10 @@ class Clock:
         self._parent = parent
         self._pauses = 0
         self._timeout: asyncio.Timeout | None = None
-        self._left = 0.0
+        self._left: float | None = None
 
     @asynccontextmanager
-    async def limit(self, seconds: float) -> AsyncIterator[None]:
+    async def limit(self, seconds: float | None) -> AsyncIterator[None]:
         """Cancel the body and raise `TimeoutError` once it has run for `seconds`."""
         self._left = seconds
         try:
@@ -45,7 +45,7 @@ class Clock:
             yield
 
     def _reschedule(self) -> None:
-        if self._timeout is None or self._timeout.expired():
+        if self._timeout is None or self._timeout.expired() or self._left is None:
             return
         now = asyncio.get_running_loop().time()
         if (deadline := self._timeout.when()) is not None:

@@ -5,6 +5,8 @@ from mmctl import contract
 
 class MmError(Exception):
     status = contract.FAILED
+    partial = ""
+    """As much of the answer as there was."""
 
 
 class UsageError(MmError):
@@ -21,6 +23,10 @@ class Refused(MmError):
     """A hook refused or withheld a question, a relay or an answer."""
 
     status = contract.REFUSED
+
+
+class Halted(Refused):
+    """A hook ended the whole question, and not just one call."""
 
 
 class LimitReached(MmError):

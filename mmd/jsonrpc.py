@@ -103,11 +103,15 @@ class Peer:
         """Give the requests at work time to answer, cancel the rest, and hang up."""
         if self._tasks and grace_seconds:
             await asyncio.wait(self._tasks, timeout=grace_seconds)
-        for task in self._tasks:
-            task.cancel()
+        self.cancel_requests()
         if self._tasks:
             await asyncio.wait(self._tasks)
         self._writer.close()
+
+    def cancel_requests(self) -> None:
+        """Stop work on all that the other end has asked for."""
+        for task in self._tasks:
+            task.cancel()
 
     async def request(self, method: str, params: object) -> Any:
         """Call the other end. Raises `RpcError` or `Disconnected`."""

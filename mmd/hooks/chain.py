@@ -14,7 +14,15 @@ from mmd.hooks.reply import Reply
 from mmd.messages import Json, join
 from mmd.processes import Place, Scope
 
-_WEAKEST_FIRST: tuple[Outcome, ...] = ("pass", "error", "context", "rewrite", "allow", "ask", "deny")
+_WEAKEST_FIRST: tuple[Outcome, ...] = (
+    "pass",
+    "error",
+    "context",
+    "rewrite",
+    "allow",
+    "ask",
+    "deny",
+)
 
 
 class Owner(Struct, frozen=True):
@@ -40,6 +48,8 @@ class Run(Struct, frozen=True):
     reason: str
     duration_ms: float
     stderr: str = ""
+    notice: str = ""
+    halts: bool = False
 
     @property
     def blocks(self) -> bool:
@@ -82,7 +92,9 @@ class Verdict(Struct):
 
     def _holder(self, name: str) -> Json:
         subject = self.event.subject
-        holder: Json = self.payload[subject] if subject and name not in self.event.inputs else self.payload
+        holder: Json = (
+            self.payload[subject] if subject and name not in self.event.inputs else self.payload
+        )
         return holder
 
     def absorb(self, reply: Reply, inherited: bool) -> Outcome:
@@ -110,11 +122,11 @@ class Verdict(Struct):
 
 def guards_in_force(owner: Owner, above: Iterable[Guard] = ()) -> list[Guard]:
     """An agent's own hooks, then those it inherits. A declaration that is both runs once."""
-    inherited = {(g.hook.origin, g.hook.event): g for g in above if g.hook.inherit}
+    inherited = {g.hook.declaration: g for g in above if g.hook.inherit}
     guards = []
     for hook in owner.agent.hooks:
         # The outermost owner's lock is the one that parallel callees share.
-        outer = inherited.pop((hook.origin, hook.event), None)
+        outer = inherited.pop(hook.declaration, None)
         guards.append(Guard(hook, outer.owner if outer else owner))
     return guards + [replace(guard, inherited=True) for guard in inherited.values()]
 
@@ -146,13 +158,14 @@ async def run_chain(
     verdict = Verdict(event, payload)
     for guard in matching(guards, event.name, subject_of(event, payload)):
         async with guard.owner.lock:
-            started, stderr = time.perf_counter(), ""
+            started, stderr, reply = time.perf_counter(), "", Reply()
             try:
                 reply = await call(guard, payload)
                 outcome, reason = verdict.absorb(reply, guard.inherited), reply.reason
             except ProcessError as error:
                 outcome, reason, stderr = "error", str(error), error.stderr
-        run = Run(guard, outcome, reason, (time.perf_counter() - started) * 1000, stderr)
+        duration_ms = (time.perf_counter() - started) * 1000
+        run = Run(guard, outcome, reason, duration_ms, stderr, reply.notice, reply.halts)
         verdict.weigh(run)
         on_run(run)
         if run.blocks:

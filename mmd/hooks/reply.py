@@ -19,6 +19,10 @@ class Reply(Struct, frozen=True):
     reason: str = ""
     context: str = ""
     rewrites: Json = {}
+    notice: str = ""
+    """For the user alone."""
+    halts: bool = False
+    """Whether a denial ends the whole question."""
 
 
 def parse_reply(event: HookEvent, stdout: bytes) -> Reply:

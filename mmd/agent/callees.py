@@ -1,0 +1,58 @@
+"""Gets a callee's answer, in a fresh conversation or in the one that its caller remembers."""
+
+from mmd.agent import foreign, lifecycle
+from mmd.agent.session import Memory, Session
+from mmd.agent.work import Work
+from mmd.config.values import Callee
+from mmd.errors import MmError
+from mmd.messages import join
+
+
+async def ask(work: Work, callee: Callee, prompt: str, context: str) -> str:
+    if not callee.remember:
+        return await _ask_in_time(work, callee, prompt, context, None)
+    memory = work.session.memories[lifecycle.memory_key(callee)]
+    async with memory.queue:
+        return await _ask_in_time(work, callee, prompt, context, memory)
+
+
+async def _ask_in_time(
+    work: Work, callee: Callee, prompt: str, context: str, memory: Memory | None
+) -> str:
+    if callee.path is None:
+        return await foreign.ask(work, callee, join(prompt, context), memory)
+    session = memory.session if memory and memory.session else await _open(work, callee, memory)
+    try:
+        async with work.clock.limit(callee.timeout):
+            return await _answer(Work.start(session, work, work.speak), prompt, context)
+    except TimeoutError:
+        raise MmError(f"timed out after {callee.timeout:g} s") from None
+    finally:
+        if memory is None:
+            await lifecycle.close(session, work)
+
+
+async def _answer(work: Work, prompt: str, context: str) -> str:
+    # The loop leads here through its tool calls, so it can only be imported once it has loaded.
+    from mmd.agent.loop import answer
+
+    async with work.question() as question:
+        return await answer(question, prompt, context)
+
+
+async def _open(work: Work, callee: Callee, memory: Memory | None) -> Session:
+    assert callee.path
+    caller = work.session
+    agent = caller.team.member(callee.path)
+    stored = (
+        caller.runtime.archive.find(memory.conversation) if memory and memory.conversation else None
+    )
+    record = stored or lifecycle.new_record(caller.place, agent, "callee", caller)
+    session = Session(caller.tree, record, caller.place, lifecycle.below(caller))
+    session.configure(caller.team, agent)
+    session.use_model(agent.model or caller.model_choice)
+    await lifecycle.start(session, work, resumed=stored is not None)
+    if memory:
+        memory.session = session
+        lifecycle.remember(caller, callee, session.id)
+    return session

@@ -1,0 +1,83 @@
+"""What is in force for each agent of a tree, worked out as a session would."""
+
+import asyncio
+from collections.abc import Sequence
+
+from mmd.agent.bench import Bench
+from mmd.agent.model_choice import choose_model
+from mmd.config.hook_events import EVENTS
+from mmd.config.values import RELAY_TOOL, Agent, Callee, ModelChoice, Team
+from mmd.errors import ConfigError
+from mmd.events import Chain
+from mmd.hooks.chain import Guard, Owner, guards_in_force, matching
+from mmd.messages import Json
+from mmd.processes import Scope
+
+MAX_AGENTS = 1000
+"""Files that all ask each other can be reached by very many paths."""
+
+_BEYOND_HOOKS = "its own tools are beyond mm's hooks; only preAsk and postAsk guard it"
+
+
+async def survey(bench: Bench, team: Team) -> list[Json]:
+    found: list[Json] = []
+
+    async def visit(
+        agent: Agent,
+        chain: Chain,
+        above: Sequence[Guard],
+        callers: ModelChoice | None,
+        path: set[Agent],
+    ) -> None:
+        guards = guards_in_force(Owner(agent, bench.place, Scope(), asyncio.Lock()), above)
+        model = await choose_model(bench.runtime, agent, bench.place, callers=callers)
+        await bench.compile(agent.hooks)
+        found.append(_row(chain, agent.file) | _describe(agent, model, guards))
+        if agent in path:
+            found[-1]["notices"].append("it is asked in a cycle, which limits.depth ends")
+            return
+        for callee in agent.callees.values():
+            below = (*chain, callee.name)
+            if len(found) >= MAX_AGENTS:
+                found[0]["notices"] = [*team.top.notices, f"only {MAX_AGENTS} agents are listed"]
+            elif callee.path is None:
+                found.append(_row(below, None) | _describe_foreign(callee))
+            else:
+                try:
+                    await visit(team.member(callee.path), below, guards, model, path | {agent})
+                except ConfigError as error:
+                    found.append(_row(below, callee.path) | {"error": str(error)})
+
+    await visit(team.top, (team.top.name,), (), None, set())
+    return found
+
+
+def _row(chain: Chain, file: str | None) -> Json:
+    nothing: Json = {"command": None, "model": None, "error": None}
+    return {"chain": chain, "file": file, "tools": [], "notices": [], "hooks": []} | nothing
+
+
+def _describe_foreign(callee: Callee) -> Json:
+    return {"command": callee.command, "notices": [_BEYOND_HOOKS]}
+
+
+def _describe(agent: Agent, model: ModelChoice, guards: Sequence[Guard]) -> Json:
+    return {
+        "model": str(model),
+        "tools": [*agent.tools, *([RELAY_TOOL] if agent.callees else [])],
+        "notices": list(agent.notices),
+        "hooks": [_describe_guard(guard) for event in EVENTS for guard in matching(guards, event)],
+    }
+
+
+def _describe_guard(guard: Guard) -> Json:
+    hook = guard.hook
+    return {
+        "event": hook.event,
+        "name": hook.name,
+        "matcher": hook.matcher and hook.matcher.source,
+        "runner": "wasm" if hook.module else "claude" if hook.claude else "script",
+        "origin": str(hook.origin),
+        "inheritedFrom": guard.owner.agent.name if guard.inherited else None,
+        "onError": "continue" if hook.skip_on_error else "fail",
+    }

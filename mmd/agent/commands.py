@@ -1,0 +1,102 @@
+"""The slash commands that the daemon runs, for the terminal and for editors alike."""
+
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+
+from mmd.agent import lifecycle
+from mmd.agent.compaction import compact
+from mmd.agent.model_choice import choose_model
+from mmd.agent.report import Answer
+from mmd.agent.work import Work
+from mmd.config.hook_events import EVENTS
+from mmd.config.model_choice import parse_model
+from mmd.errors import UsageError
+from mmd.events import Text
+from mmd.hooks.chain import matching
+from mmd.messages import Usage
+
+ASK_PREFIX = "ask-"
+
+
+class Command(Struct, frozen=True):
+    description: str
+    run: Callable[[Work, str], Awaitable[str]]
+    hint: str | None = None
+
+
+def split(text: str) -> tuple[str, str]:
+    """The command that a prompt starts with, if any, and the rest."""
+    if not text.startswith("/"):
+        return "", text
+    name, *rest = text.split(maxsplit=1)
+    return name[1:], "".join(rest).strip()
+
+
+async def run(work: Work, name: str, argument: str) -> Answer:
+    command = COMMANDS[name]
+    if argument and command.hint is None:
+        raise UsageError(f"/{name} takes nothing after it")
+    text = await command.run(work, argument)
+    work.emit(Text(text))
+    return Answer(text)
+
+
+async def _model(work: Work, argument: str) -> str:
+    session = work.session
+    if argument:
+        session.use_model(parse_model(argument, session.place.cwd))
+        session.model_option = argument
+        session.equipment = None  # the new model's key must be hidden from commands too
+    return f"The model is {session.model_choice}."
+
+
+async def _hooks(work: Work, argument: str) -> str:
+    lines = [
+        f"- {event}{f' `{hook.matcher.source}`' if hook.matcher else ''}: "
+        f"`{hook.name}`, from `{hook.origin}`"
+        for event in EVENTS
+        for hook in (guard.hook for guard in matching(work.session.guards, event))
+    ]
+    return "\n".join(lines) or "There are no hooks."
+
+
+async def _compact(work: Work, argument: str) -> str:
+    session = work.session
+    async with work.question() as question:
+        before = session.history.tokens
+        window = session.model.context_window or max(before * 4, _ASSUMED_WINDOW)
+        if not await compact(question, window):
+            return "There is nothing to summarise."
+        return f"The conversation went from about {before} tokens to {session.history.tokens}."
+
+
+async def _usage(work: Work, argument: str) -> str:
+    def line(agent: str, usage: Usage) -> str:
+        cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+        estimated = ", estimated" if usage.estimated else ""
+        counts = f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+        return f"- {agent}: {counts}{estimated}"
+
+    used = work.session.tree.totals.usage
+    return "\n".join(line(*item) for item in used.items()) or "No tokens have been used yet."
+
+
+async def _reload(work: Work, argument: str) -> str:
+    session = work.session
+    if session.agent.file is None:
+        return "The built-in agent has no file to reload."
+    team = await session.runtime.loader.load(session.agent.file)
+    choice = await choose_model(session.runtime, team.top, session.place, session.model_option)
+    await lifecycle.reconfigure(session, team, choice)
+    return f"Reloaded `{session.agent.file}`."
+
+
+_ASSUMED_WINDOW = 8192
+COMMANDS = {
+    "model": Command("Show the model, or change it for this session", _model, "provider/name"),
+    "hooks": Command("List the hooks in force", _hooks),
+    "compact": Command("Summarise the conversation to make room", _compact),
+    "usage": Command("Show the tokens that each agent has used", _usage),
+    "reload": Command("Read the agent files and modules again", _reload),
+}

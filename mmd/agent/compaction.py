@@ -1,0 +1,89 @@
+"""Makes room in the context window by summarising the older part of a conversation."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from mmd.agent.history import text_of, tokens_of
+from mmd.agent.requests import send
+from mmd.agent.work import Work
+from mmd.errors import MmError
+from mmd.messages import (
+    AssistantMessage,
+    Message,
+    Summary,
+    ToolResult,
+    UserMessage,
+    estimate_tokens,
+    join,
+)
+from mmd.models.base import Request
+
+# Shares of the window. A request to summarise holds one piece and the summary so far.
+_KEPT, _PIECE, _SUMMARY = 1 / 4, 1 / 2, 1 / 8
+_SPEAKERS = {UserMessage: "User", AssistantMessage: "Assistant", ToolResult: "Tool"}
+_INSTRUCTIONS = (
+    "Summarise this conversation, so that the assistant can carry on from the summary alone. "
+    "Keep the user's wishes, decisions, names, paths and figures, what was done and what is left."
+)
+
+
+async def compact(
+    work: Work, window: int, question: UserMessage | None = None, worthwhile: int = 1
+) -> bool:
+    """Whether there was enough to summarise. The question at work stays word for word."""
+    session, messages = work.session, work.session.history.messages
+    start = _start_of_kept(messages, int(window * _KEPT), question) if question else len(messages)
+    older = [message for message in messages[:start] if message is not question]
+    if sum(map(tokens_of, older)) < worthwhile:
+        return False
+    work.doing("summarising the conversation")
+    summary = ""
+    for piece in _pieces(messages[:start], int(window * _PIECE)):
+        text = join(summary and f"Summary of what came before:\n{summary}", piece, _INSTRUCTIONS)
+        request = Request("", [UserMessage(text)], tokens=estimate_tokens(text), shown=False)
+        work.budget.start_request(is_step=False)
+        reply, _ = await send(replace(work, speak=None), request, "summary")
+        if not reply.message.text.strip():
+            raise MmError("the conversation is too long, and the model gave no summary of it")
+        summary = _clipped(reply.message.text, int(window * _SUMMARY))
+    summary = f"A summary of the conversation so far:\n{summary}"
+    if question and not any(message is question for message in messages[start:]):
+        summary = join(summary, f"Carry on with the user's request:\n{question.content}")
+    session.history.add(Summary(summary, len(messages) - start))
+    session.unestimated_tokens = None
+    session.notify(f"summarised {start} earlier messages to make room")
+    return True
+
+
+def _start_of_kept(messages: Sequence[Message], room: int, question: UserMessage) -> int:
+    """Where the recent messages start that fit in `room`. A result is never cut from its call."""
+    start = len(messages) - (messages[-1] is question)
+    for index in reversed(range(len(messages))):
+        room -= tokens_of(messages[index])
+        if room < 0:
+            break
+        if not isinstance(messages[index], ToolResult):
+            start = index
+    return start
+
+
+def _pieces(messages: Sequence[Message], room: int) -> Iterator[str]:
+    piece: list[str] = []
+    used = 0
+    for message in messages:
+        text = f"{_SPEAKERS[type(message)]}: {_clipped(text_of(message), room)}"
+        if piece and used + estimate_tokens(text) > room:
+            yield join(*piece)
+            piece, used = [], 0
+        piece.append(text)
+        used += estimate_tokens(text)
+    yield join(*piece)
+
+
+def _clipped(text: str, tokens: int) -> str:
+    size = estimate_tokens(text)
+    if size <= tokens:
+        return text
+    half = len(text) * tokens // size // 2
+    return f"{text[:half]}\n[…]\n{text[len(text) - half :]}"

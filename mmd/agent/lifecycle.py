@@ -1,0 +1,121 @@
+"""The start and the end of any session, top or callee."""
+
+import asyncio
+import os
+from contextlib import suppress
+
+from mmd.agent.guards import consult, enforce
+from mmd.agent.report import Report
+from mmd.agent.session import Lineage, Memory, Session
+from mmd.agent.work import Work
+from mmd.config.values import Agent, Callee, ModelChoice, Team
+from mmd.errors import MmError
+from mmd.hooks.chain import matching
+from mmd.hooks.runners import prepare_hooks
+from mmd.processes import Place
+from mmd.store.records import SessionKind, SessionRecord
+
+FALLBACK_MODEL = ModelChoice("local")
+"""This very object stands for "nothing was chosen", unlike a `local` that someone wrote."""
+
+_FALLBACK_NOTICE = (
+    "no model was chosen, so mm uses its small embedded one; "
+    "for a stronger model run `mmctl init`, or pass --model"
+)
+
+
+def new_record(
+    place: Place, agent: Agent, kind: SessionKind, parent: Session | None = None
+) -> SessionRecord:
+    session_id = os.urandom(8).hex()
+    tree, parent_id = (parent.journal.tree, parent.id) if parent else (session_id, None)
+    return SessionRecord(session_id, tree, parent_id, kind, place.cwd, agent.file)
+
+
+def below(session: Session) -> Lineage:
+    """What a callee of `session` inherits."""
+    above = session.lineage
+    return Lineage(
+        session.chain, above.depth + 1, above.hook_depth, session.guards, session.key_variables
+    )
+
+
+def memory_key(callee: Callee) -> str:
+    """A name that comes to mean another agent does not get the old one's conversation."""
+    return f"{callee.name} {callee.path or callee.command}"
+
+
+def remember(caller: Session, callee: Callee, conversation: str) -> None:
+    key = memory_key(callee)
+    caller.memories[key].conversation = conversation
+    caller.journal.remember(caller.id, key, conversation)
+
+
+async def start(session: Session, above: Work | None, *, resumed: bool) -> Report:
+    runtime, work = session.runtime, Work.start(session, above)
+    if session.id in runtime.sessions:
+        raise MmError(f"session {session.id} is in use by another client")
+    runtime.sessions[session.id] = session
+    try:
+        await prepare_hooks(session.agent.hooks, runtime.wasm, session.tree.client.emit)
+        for notice in session.agent.notices:
+            session.notify_once(notice)
+        if session.model_choice is FALLBACK_MODEL and not session.relays_only:
+            session.notify_once(_FALLBACK_NOTICE)
+        if resumed:
+            for key, conversation in runtime.archive.remembered(session.id).items():
+                session.memories[key] = Memory(conversation)
+        if matching(session.guards, "sessionStart"):
+            source = {"source": "resume" if resumed else "new"}
+            verdict = await consult(work, "sessionStart", source)
+            enforce(verdict, "the session did not open")
+            session.pending_context = verdict.context
+    except BaseException:
+        _release(session)
+        raise
+    return work.report
+
+
+async def reconfigure(session: Session, team: Team, model: ModelChoice) -> None:
+    """Give a session new files. The callees that it remembers get them when next asked."""
+    agent = team.top
+    await prepare_hooks(agent.hooks, session.runtime.wasm, session.tree.client.emit)
+    session.configure(team, agent)
+    session.use_model(model)
+    for notice in agent.notices:
+        session.notify_once(notice)
+    await _close_callees(session)
+
+
+async def close(session: Session, above: Work | None) -> None:
+    """A cancelled session runs no more hooks: nothing of its tree may go on."""
+    task = asyncio.current_task()
+    try:
+        await _close_callees(session)
+        if matching(session.guards, "sessionEnd") and not (task and task.cancelling()):
+            verdict = await consult(Work.start(session, above), "sessionEnd", {})
+            if verdict.refusal:
+                session.notify(verdict.refusal)
+        if above is None and session.record.updated:  # else it was never used, nor stored
+            with suppress(MmError):
+                session.journal.commit()
+    finally:
+        _release(session)
+
+
+async def _close_callees(session: Session) -> None:
+    """Close the remembered conversations. The store has them for the next relay."""
+    for memory in session.memories.values():
+        if memory.session:
+            callee, memory.session = memory.session, None
+            await close(callee, None)
+        elif memory.conversation:
+            await session.runtime.peers.set_aside(memory.conversation)
+
+
+def _release(session: Session) -> None:
+    session.runtime.sessions.pop(session.id, None)
+    session.scope.close()
+    for memory in session.memories.values():
+        if memory.session:
+            _release(memory.session)

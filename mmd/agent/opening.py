@@ -1,0 +1,120 @@
+"""Opens a session for a client: a top one, or one that joins the tree whose token it holds."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mmctl import contract
+from mmd.agent import lifecycle
+from mmd.agent.client import Client, Settings
+from mmd.agent.model_choice import choose_model
+from mmd.agent.runtime import Runtime
+from mmd.agent.seat import Seat
+from mmd.agent.session import Lineage, Session, Tree
+from mmd.agent.tickets import Ticket
+from mmd.config.values import Agent, McpServer, Team
+from mmd.errors import UsageError
+from mmd.processes import Place
+from mmd.store.journal import Journal
+from mmd.store.records import SessionKind, SessionRecord
+
+_BUILT_IN = Team(Agent("mm"))
+
+
+class Opening(Struct, frozen=True):
+    runtime: Runtime
+    client: Client
+    settings: Settings
+    cwd: str
+    servers: Sequence[McpServer] = ()
+    depth: int = 0
+    """For a session that an mm with another daemon asks."""
+
+    async def open(self, stored: SessionRecord | None = None) -> Seat:
+        if not (os.path.isabs(self.cwd) and os.path.isdir(self.cwd)):
+            raise UsageError(
+                f"the working directory must be an absolute path to a folder: {self.cwd}"
+            )
+        ticket = self.runtime.tickets.find(self.settings.env)
+        if ticket and self.settings.agent is None:
+            if ticket.holder == "hook":
+                raise UsageError("an mm that a hook starts must name its agent file")
+            if ticket.holder == "tool" and self.settings.relay_only:
+                return Seat(ticket.work.session, self.client, self.settings, borrowed=True)
+        team = await self._team(stored)
+        before = replace(stored) if stored else None
+        session = self._joined(ticket, team, stored) if ticket else self._top(team, stored)
+        session.configure(team, team.top)
+        session.relays_only, session.model_option = self.settings.relay_only, self.settings.model
+        callers = ticket.work.session.model_choice if ticket else None
+        session.use_model(
+            await choose_model(
+                self.runtime,
+                team.top,
+                session.place,
+                self.settings.model,
+                callers,
+            )
+        )
+        seat = Seat(session, self.client, self.settings)
+        await seat.start(resumed=stored is not None)
+        if before:
+            _tell_changes(session, before)
+        return seat
+
+    async def _team(self, stored: SessionRecord | None) -> Team:
+        named, env = self.settings.agent, self.settings.env
+        if named and not os.path.isabs(named):
+            raise UsageError(f"the agent file must be an absolute path: {named}")
+        if stored:
+            if named and os.path.realpath(named) != os.path.realpath(stored.file or "/"):
+                own = stored.file or "the built-in agent"
+                raise UsageError(f"session {stored.id} belongs to {own}, not to {named}")
+            path = stored.file
+        elif chosen := named or env.get("MM_CONFIG"):
+            path = os.path.join(self.cwd, chosen)
+        else:
+            default = contract.user_agent_file(env)
+            path = default if os.path.lexists(default) else None
+        return await self.runtime.loader.load(path) if path else _BUILT_IN
+
+    def _top(self, team: Team, stored: SessionRecord | None) -> Session:
+        settings, runtime = self.settings, self.runtime
+        if stored and stored.parent:
+            raise UsageError(f"session {stored.id} is a callee's; its top session is {stored.tree}")
+        place = Place(os.path.realpath(self.cwd), settings.env, settings.umask)
+        kind: SessionKind = "ask" if settings.relay_only else "chat"
+        record = stored or lifecycle.new_record(place, team.top, kind)
+        journal = Journal(runtime.database if settings.save else None, record.tree)
+        if stored:
+            journal.continue_trace(runtime.database)
+            record.cwd = place.cwd
+        tree = Tree(runtime, self.client, settings, journal)
+        tree.displays_hooks = team.top.display_hooks
+        return Session(tree, record, place, Lineage(depth=self.depth), self.servers)
+
+    def _joined(self, ticket: Ticket, team: Team, stored: SessionRecord | None) -> Session:
+        caller, budget = ticket.work.session, ticket.work.budget
+        lineage = lifecycle.below(caller)
+        if ticket.holder == "hook":
+            lineage = replace(lineage, guards=(), hook_depth=lineage.hook_depth + 1)
+            budget.require_depth(lineage.hook_depth)
+        if self.settings.relay_only:  # its relay will be the step down
+            lineage = replace(lineage, depth=caller.lineage.depth)
+        budget.require_depth(lineage.depth)
+        # The tree's environment, not the command's: it has the keys, and no model can edit it.
+        place = replace(caller.place, cwd=os.path.realpath(self.cwd))
+        record = stored or lifecycle.new_record(place, team.top, "callee", caller)
+        return Session(caller.tree, record, place, lineage, self.servers)
+
+
+def _tell_changes(session: Session, before: SessionRecord) -> None:
+    now = session.record
+    if now.model != before.model:
+        session.notify(f"the model has changed from {before.model} to {now.model}")
+    if now.hooks_digest != before.hooks_digest:
+        session.notify("the hooks have changed since this session last ran")
+    if now.cwd != before.cwd:
+        session.notify(f"this session last ran in {before.cwd}, and now works in {now.cwd}")

@@ -1,0 +1,77 @@
+"""Runs today's guards over stored calls and relays, to show what they would decide otherwise."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from mmd.agent.bench import Bench
+from mmd.agent.session import excerpt
+from mmd.config.values import Agent
+from mmd.events import Progress
+from mmd.hooks.chain import Verdict, subject_of
+from mmd.messages import Json
+from mmd.store.records import GuardedEvent
+
+_REPLAYED = ("preToolCall", "preAsk")
+_SECONDS_BETWEEN_PROGRESS = 0.2
+
+
+async def replay(
+    bench: Bench,
+    agent: Agent,
+    since: float,
+    with_scripts: bool,
+    report: Callable[[Json], Awaitable[None]],
+) -> Json:
+    relevant = [hook for hook in agent.hooks if hook.event in _REPLAYED]
+    hooks = [hook for hook in relevant if hook.module or with_scripts]
+    skipped = {hook.name: None for hook in relevant if hook not in hooks}
+    handed_down = [hook for hook in hooks if hook.inherit]
+    await bench.compile(hooks)
+    total, events = await bench.runtime.archive.guarded_events(since)
+    done, different, shown = 0, 0, time.monotonic()
+    async with bench.scratch(agent, hooks) as run_chain:
+        async for event in events:
+            summary = _summary(event.payload)  # before any hook rewrites it
+            below = "asked" in event.payload and event.payload["agent"] != agent.name
+            verdict = await run_chain(event.payload, handed_down if below else hooks)
+            if _differs(event, verdict, event.decided_by in skipped):
+                different += 1
+                await report(_difference(event, verdict) | {"summary": summary})
+            done += 1
+            if time.monotonic() - shown > _SECONDS_BETWEEN_PROGRESS:
+                shown = time.monotonic()
+                bench.emit(Progress("replaying", done, total))
+    bench.emit(Progress("replaying", total, total))
+    return {"events": done, "different": different, "skipped": list(skipped)}
+
+
+def _differs(event: GuardedEvent, verdict: Verdict, decider_skipped: bool) -> bool:
+    # What was rewritten is stored as rewritten, so it has only to pass now.
+    was = "pass" if event.outcome in ("rewrite", "context") else event.outcome
+    now = "pass" if verdict.outcome == "context" else verdict.outcome
+    return was != now and not (decider_skipped and now == "pass")
+
+
+def _summary(payload: Json) -> str:
+    if "ask" in payload:
+        return excerpt(payload["ask"]["prompt"])
+    arguments = payload["tool"]["input"]
+    main = arguments.get("command") or payload.get("path")
+    return excerpt(main if isinstance(main, str) else msgspec.json.encode(arguments).decode())
+
+
+def _difference(event: GuardedEvent, verdict: Verdict) -> Json:
+    payload, run = event.payload, verdict.decisive
+    return {
+        "sessionId": payload["sessionId"],
+        "at": event.at,
+        "agent": payload["agent"],
+        "event": payload["event"],
+        "subject": subject_of(verdict.event, payload),
+        "was": event.outcome,
+        "now": verdict.outcome,
+        "hook": run.guard.hook.name if run else event.decided_by,
+        "reason": (run and run.reason) or None,
+    }

@@ -1,0 +1,50 @@
+"""Everything that the daemon keeps warm between sessions."""
+
+import asyncio
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mmctl import contract
+from mmd.agent.tickets import Tickets
+from mmd.config.loader import Loader
+from mmd.hooks.wasm.pool import WasmPool
+from mmd.models.pool import Models
+from mmd.peers.pool import PeerPool
+from mmd.store.archive import Archive
+from mmd.store.database import Database
+from mmd.tools.mcp_pool import McpPool
+
+if TYPE_CHECKING:
+    from mmd.agent.seat import Seat
+    from mmd.agent.session import Session
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.loader = Loader()
+        self.models = Models()
+        self.wasm = WasmPool()
+        self.mcp = McpPool()
+        self.tickets = Tickets()
+        self.peers = PeerPool(self.tickets.new_token)
+        self.sessions: dict[str, Session] = {}
+        """Every open session, callees included."""
+        self.seats: dict[str, Seat] = {}
+        """The sessions that a client drives."""
+
+    @cached_property
+    def database(self) -> Database:
+        """Opened on first use: a store that won't open fails the requests that need it, only."""
+        return Database(os.path.join(contract.state_dir(), "sessions.db"))
+
+    @property
+    def archive(self) -> Archive:
+        return Archive(self.database)
+
+    async def close(self) -> None:
+        await asyncio.gather(
+            self.peers.close(), self.mcp.close(), self.wasm.close(), self.models.close()
+        )
+        if "database" in vars(self):
+            self.database.close()

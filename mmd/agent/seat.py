@@ -1,0 +1,215 @@
+"""A client's hold on a session: one question at a time, each ending in a `Result`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+
+import structlog
+from msgspec.structs import replace
+
+from mmctl import contract
+from mmd.agent import commands, lifecycle
+from mmd.agent.budget import Budget
+from mmd.agent.client import Client, Settings
+from mmd.agent.loop import answer
+from mmd.agent.relay import RelayFailed, relay
+from mmd.agent.report import Answer, Report, Result
+from mmd.agent.session import Session
+from mmd.agent.tickets import Ticket
+from mmd.agent.work import Work
+from mmd.clock import Clock
+from mmd.config.values import Limits
+from mmd.errors import CutOff, LimitReached, MmError, UsageError
+from mmd.events import Notice
+from mmd.messages import AssistantMessage, UserMessage
+
+IDLE_SECONDS = 60
+"""After this long a session's history leaves memory, until its next question."""
+
+_Job = Callable[[Work], Awaitable[Answer]]
+_log = structlog.get_logger()
+
+
+class Seat:
+    def __init__(
+        self, session: Session, client: Client, settings: Settings, *, borrowed: bool = False
+    ) -> None:
+        """A `borrowed` session is a running agent's, lent to its own tool for `mm --ask`."""
+        self.session, self.settings = session, settings
+        self._client, self._borrowed = client, borrowed
+        self._cancel_scope: asyncio.Timeout | None = None
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self._dozing: asyncio.TimerHandle | None = None
+        self._closed = False
+        self._opening_report = Report()
+
+    @property
+    def busy(self) -> bool:
+        return not self._idle.is_set()
+
+    @property
+    def joined(self) -> bool:
+        return self._borrowed or bool(self.session.lineage.chain)
+
+    def _ticket(self) -> Ticket | None:
+        return self.session.runtime.tickets.find(self.settings.env)
+
+    async def start(self, *, resumed: bool) -> None:
+        ticket = self._ticket()
+        report = await lifecycle.start(
+            self.session, ticket.work if ticket else None, resumed=resumed
+        )
+        if not ticket:
+            self._opening_report = report
+        self.session.runtime.seats[self.session.id] = self
+
+    async def prompt(
+        self, read: Callable[[], Awaitable[str]], outer_limits: Limits | None = None
+    ) -> Result:
+        """Reading the prompt is part of the turn, so that it can be cancelled."""
+        if self._borrowed:
+            raise UsageError("this session is for relays only")
+
+        async def job(work: Work) -> Answer:
+            text = await read()
+            if not text.strip():
+                raise UsageError("the question is empty")
+            name, argument = commands.split(text)
+            if name.startswith(commands.ASK_PREFIX):
+                return await _ask_by_command(work, name.removeprefix(commands.ASK_PREFIX), argument)
+            if name in commands.COMMANDS:
+                return await commands.run(work, name, argument)
+            if (ticket := self._ticket()) and ticket.holder != "callee":  # whose relay is counted
+                ticket.work.budget.start_relay(self.session.lineage.depth)
+            async with work.question() as question:
+                return Answer(await answer(question, text))
+
+        return await self._run(job, outer_limits)
+
+    def tell(self, text: str) -> None:
+        self._client.emit(Notice(text))
+
+    async def ask(self, callee: str, prompt: str) -> Result:
+        if not prompt.strip():
+            raise UsageError("the question is empty")
+        job = _ask_as_guest if self._borrowed else _ask_by_cli
+        return await self._run(lambda work: job(work, callee, prompt))
+
+    def cancel(self) -> None:
+        if self._cancel_scope and not self._cancel_scope.expired():
+            self._cancel_scope.reschedule(0)
+
+    async def interrupt(self) -> None:
+        self.cancel()
+        await self._idle.wait()
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        await self.interrupt()
+        if self._dozing:
+            self._dozing.cancel()
+        if self._borrowed:
+            return
+        try:
+            ticket = None
+            with suppress(MmError):
+                ticket = self._ticket()
+            await lifecycle.close(self.session, ticket.work if ticket else None)
+        finally:
+            del self.session.runtime.seats[self.session.id]
+
+    async def _run(self, job: _Job, outer_limits: Limits | None = None) -> Result:
+        if self.busy or self._closed:
+            raise MmError(f"session {self.session.id} is busy; wait for its answer, or cancel it")
+        ticket = self._ticket()
+        work = self._work(ticket, outer_limits)
+        with ExitStack() as busy:
+            self._occupy(busy, ticket)
+            try:
+                async with asyncio.timeout(None) as self._cancel_scope:
+                    outcome: Answer | MmError | None = await job(work)
+            except MmError as error:
+                outcome = error
+            except TimeoutError:
+                outcome = None
+            finally:
+                self._cancel_scope = None
+            try:
+                if self.session.record.updated:
+                    self.session.journal.commit()
+            except MmError as error:
+                outcome = error
+        result = _result(work, outcome)
+        _log.debug("question ended", session=self.session.id, status=result.status)
+        return result
+
+    def _work(self, ticket: Ticket | None, outer_limits: Limits | None) -> Work:
+        speak = self._client.emit if self.settings.stream else None
+        if ticket:
+            above = replace(ticket.work, report=Report(ticket.work.report))
+            if self._borrowed:
+                return replace(above, clock=Clock(above.clock), speak=speak)
+            return Work.start(self.session, above, speak)
+        work = Work.start(self.session, None, speak)
+        if outer_limits:
+            depth = self.session.lineage.depth
+            work = replace(work, budget=Budget("the caller", outer_limits, depth, work.budget))
+        # The first question's report also lists the sessionStart hooks.
+        work, self._opening_report = replace(work, report=self._opening_report), Report()
+        return work
+
+    def _occupy(self, busy: ExitStack, ticket: Ticket | None) -> None:
+        if self._dozing:
+            self._dozing.cancel()
+        self._idle.clear()
+        busy.callback(self._rest)
+        if ticket:
+            ticket.guests.add(self)
+            busy.callback(ticket.guests.discard, self)
+            if ticket.holder == "tool":
+                busy.enter_context(ticket.work.clock.paused())
+
+    def _rest(self) -> None:
+        self._idle.set()
+        if not self._borrowed:
+            self._dozing = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.session.doze)
+
+
+async def _ask_as_guest(work: Work, callee: str, prompt: str) -> Answer:
+    return (await relay(work, callee, "cli", prompt))[1]
+
+
+async def _ask_by_cli(work: Work, callee: str, prompt: str) -> Answer:
+    async with work.question() as question:
+        prompt, reply = await relay(question, callee, "cli", prompt)
+        if work.session.relays_only:
+            work.session.entitle(prompt)
+        return reply
+
+
+async def _ask_by_command(work: Work, callee: str, prompt: str) -> Answer:
+    if not prompt:
+        raise UsageError(f"write the question after /{commands.ASK_PREFIX}{callee}")
+    async with work.question() as question:
+        prompt, reply = await relay(question, callee, "command", prompt)
+        work.session.entitle(prompt)
+        work.session.history.add(UserMessage(prompt, reply.context or ""))
+        work.session.history.add(AssistantMessage(reply.text or "(no answer)"))
+        return replace(reply, context=None)
+
+
+def _result(work: Work, outcome: Answer | MmError | None) -> Result:
+    report, used = work.report, work.budget.used
+    if outcome is None:
+        return Result(contract.INTERRUPTED, Answer(error="cancelled"), report, "cancelled", used)
+    if isinstance(outcome, Answer):
+        status = contract.UNAPPROVED if report.unapproved else contract.ANSWERED
+        return Result(status, outcome, report, "end_turn", used)
+    reasons = {CutOff: "max_tokens", LimitReached: "max_turn_requests"}
+    reason = "refusal" if outcome.status == contract.REFUSED else reasons.get(type(outcome))
+    context = outcome.context if isinstance(outcome, RelayFailed) else None
+    failure = Answer(outcome.partial or None, str(outcome), context or None)
+    return Result(outcome.status, failure, report, reason, used)

@@ -1,0 +1,45 @@
+"""Turns a typed coroutine into a JSON-RPC method."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from mmd.errors import MmError, UsageError
+from mmd.jsonrpc import INVALID_PARAMS, Handler, RpcError
+from mmd.messages import Json
+
+FAILED = -32001
+
+P = TypeVar("P")
+Method = tuple[Any, Callable[[Any], Awaitable[object]]]
+"""The type of a method's parameters, and the coroutine that takes them."""
+
+
+class Params(Struct, frozen=True, rename="camel", kw_only=True):
+    meta: Json | None = field(name="_meta", default=None)
+
+    def extra(self, name: str, type_: type[P]) -> P | None:
+        """A value that another mm put under `_meta.mm`."""
+        ours = msgspec.convert((self.meta or {}).get("mm", {}), Json)
+        return None if ours.get(name) is None else msgspec.convert(ours[name], type_)
+
+
+class OfSession(Params, frozen=True):
+    session_id: str
+
+
+def handler(method: Method, precondition: Callable[[], None]) -> Handler:
+    params_type, run = method
+
+    async def handle(params: Any) -> object:
+        try:
+            precondition()
+            result = await run(msgspec.convert(params, params_type))
+        except MmError as error:
+            code = INVALID_PARAMS if isinstance(error, UsageError) else FAILED
+            raise RpcError(code, str(error), {"status": error.status}) from error
+        return {} if result is None else result
+
+    return handle

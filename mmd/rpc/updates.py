@@ -1,0 +1,100 @@
+"""Events and stored messages, in the words of ACP's `session/update`."""
+
+from collections.abc import Iterable, Iterator
+
+from mmd.agent.commands import ASK_PREFIX, COMMANDS
+from mmd.agent.session import excerpt
+from mmd.config.values import Agent
+from mmd.events import (
+    CallEnded,
+    CallRunning,
+    CallStarted,
+    CallView,
+    Chain,
+    ContextUsed,
+    Diff,
+    Event,
+    Notice,
+    Text,
+    Thought,
+    show_chain,
+)
+from mmd.messages import AssistantMessage, Entry, Json, ToolResult, UserMessage
+
+
+def of_event(event: Event) -> Json | None:
+    match event:
+        case Text():
+            return _chunk("agent_message_chunk", event.text)
+        case Thought():
+            return _chunk("agent_thought_chunk", event.text)
+        case Notice():
+            quoted = "".join(f"> {line}\n" for line in event.text.splitlines())
+            return _chunk("agent_message_chunk", f"\n\n{quoted}\n") | {
+                "_meta": {"mm": {"notice": True}}
+            }
+        case CallStarted():
+            call = tool_call(event.id, event.chain, event.view)
+            return {"sessionUpdate": "tool_call", "status": "pending", **call}
+        case CallRunning():
+            return _status(event.id, "in_progress")
+        case CallEnded():
+            status = _status(event.id, "failed" if event.failed else "completed")
+            return status | {"content": _content(event.diff, event.output)}
+        case ContextUsed():
+            return {"sessionUpdate": "usage_update", "used": event.used, "size": event.size}
+    return None
+
+
+def of_history(entries: Iterable[Entry]) -> Iterator[Json | None]:
+    call_ids: dict[str, str] = {}
+    for number, entry in enumerate(entries):
+        if isinstance(entry, UserMessage) and entry.text:
+            yield _chunk("user_message_chunk", entry.text)
+        elif isinstance(entry, AssistantMessage) and not entry.withheld:
+            if entry.text:
+                yield of_event(Text(entry.text))
+            for call in entry.calls:
+                call_ids[call.id] = f"stored-{number}-{call.id}"
+                view = CallView(excerpt(f"{call.name} {call.arguments}"))
+                yield of_event(CallStarted(call_ids[call.id], (), view))
+        elif isinstance(entry, ToolResult):
+            yield of_event(CallEnded(call_ids[entry.call_id], entry.failed, entry.text))
+
+
+def commands_of(agent: Agent) -> Json:
+    asks = [
+        (ASK_PREFIX + callee.name, callee.description or f"Ask {callee.name}", "question")
+        for callee in agent.callees.values()
+    ]
+    others = [(name, command.description, command.hint) for name, command in COMMANDS.items()]
+    commands = [
+        {"name": name, "description": description, "input": {"hint": hint} if hint else None}
+        for name, description, hint in (*asks, *others)
+    ]
+    return {"sessionUpdate": "available_commands_update", "availableCommands": commands}
+
+
+def tool_call(call_id: str, chain: Chain, view: CallView) -> Json:
+    return {
+        "toolCallId": call_id,
+        "title": f"{show_chain(chain)}: {view.title}" if len(chain) > 1 else view.title,
+        "kind": view.kind,
+        "rawInput": view.input,
+        "locations": [{"path": view.path}] if view.path else [],
+        "content": _content(view.diff),
+    }
+
+
+def _chunk(kind: str, text: str) -> Json:
+    return {"sessionUpdate": kind, "content": {"type": "text", "text": text}}
+
+
+def _status(call_id: str, status: str) -> Json:
+    return {"sessionUpdate": "tool_call_update", "toolCallId": call_id, "status": status}
+
+
+def _content(diff: Diff | None, text: str = "") -> list[Json]:
+    if diff:
+        return [{"type": "diff", "path": diff.path, "oldText": diff.old, "newText": diff.new}]
+    return [{"type": "content", "content": {"type": "text", "text": text}}] if text else []

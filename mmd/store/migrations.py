@@ -1,0 +1,51 @@
+"""The store's format. `user_version` counts the migrations applied, so only append to them."""
+
+import sqlite3
+
+from mmd.errors import MmError
+
+MIGRATIONS = (
+    """
+    CREATE TABLE sessions (
+        id TEXT PRIMARY KEY, tree TEXT NOT NULL, parent TEXT, kind TEXT NOT NULL,
+        cwd TEXT NOT NULL, file TEXT, agent TEXT NOT NULL, model TEXT NOT NULL,
+        hooks_digest TEXT NOT NULL, title TEXT NOT NULL, updated REAL NOT NULL
+    ) WITHOUT ROWID;
+    CREATE INDEX callees ON sessions (tree) WHERE parent IS NOT NULL;
+    CREATE INDEX recent ON sessions (updated) WHERE parent IS NULL;
+    CREATE INDEX recent_chats ON sessions (cwd, updated) WHERE kind = 'chat';
+
+    CREATE TABLE messages (session TEXT NOT NULL, body BLOB NOT NULL);
+    CREATE INDEX conversations ON messages (session);
+
+    CREATE TABLE spans (
+        tree TEXT NOT NULL, number INTEGER NOT NULL, parent INTEGER, session TEXT NOT NULL,
+        agent TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, detail TEXT NOT NULL,
+        started REAL NOT NULL, outcome TEXT, reason TEXT, duration_ms REAL,
+        tokens INTEGER NOT NULL, PRIMARY KEY (tree, number)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE guarded_events (tree TEXT NOT NULL, at REAL NOT NULL, body BLOB NOT NULL);
+    CREATE INDEX guarded_events_by_tree ON guarded_events (tree);
+
+    CREATE TABLE remembered (
+        session TEXT NOT NULL, callee TEXT NOT NULL, conversation TEXT NOT NULL,
+        PRIMARY KEY (session, callee)
+    ) WITHOUT ROWID
+    """,
+)
+
+
+def migrate(database: sqlite3.Connection, path: str) -> None:
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            raise MmError(
+                f"{path} was written by a newer version of mm (format {version}; "
+                f"this one reads up to {len(MIGRATIONS)}). Upgrade mm to open it"
+            )
+        for number, migration in enumerate(MIGRATIONS[version:], version + 1):
+            for statement in migration.split(";"):
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {number}")
