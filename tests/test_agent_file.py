@@ -50,6 +50,8 @@ MISTAKES = [
     ("- name: a", 1, "keys and values"),
     ("hooks:\n\tpreAsk: []", 2, "no tab"),
     ("name: a\nsystemPrompt: Rule: be brief", 2, "quote text"),
+    ("name:\xa0a\nyolo: no", 2, "line 1 holds a no-break space"),
+    ("hooks:\n  preAsk: [" + "{command: x}, " * 501 + "]", 2, "500 hooks"),
     ("name: a\n---\nname: b", 3, "second YAML document"),
     ("name: !env NAME", 1, "tag"),
     ('name: a\nsystemPrompt: "\\ud800"', 2, "surrogate"),

@@ -24,6 +24,7 @@ _DEFAULT_SECONDS = "600"
 _PROMPT_SECONDS = "30"
 _SLIP_OF_THE_HAND = 0.85  # how alike two names are; Claude Code's other events are further off
 _MAX_RULES_NAMED = 50
+_IDLE = "matches nothing in mm"
 _REMARKS = ("$schema", "description", "statusMessage")
 _RULE = re.compile(r"([^\s()]+)(?:\((.*)\))?", re.DOTALL)
 _TOOL_NAMES = [name for names in claude_names.TOOLS.values() for name in names]
@@ -86,7 +87,7 @@ class _Collector(Struct):
             else:
                 fits = "mcp" in group.matcher or any(map(matcher.fits, known))
                 idle = [] if fits else [group.matcher]
-        self.left_out += [f"{event} for {name}" for name in idle]
+        self.left_out += [f"{event} for {name} ({_IDLE})" for name in idle]
         return matcher
 
     def _add_handler(
@@ -103,7 +104,7 @@ class _Collector(Struct):
         yield from (f"{key} in the hook {where}" for key in _unknown_keys(handler))
         condition = _condition(handler)
         if condition and condition.tool not in _TOOL_NAMES and "mcp" not in condition.tool:
-            yield f"{event} for {condition.tool}"
+            yield f"{event} for {condition.tool} ({_IDLE})"
         sources = claude_names.SOURCES.items() if event == "SessionStart" else ()
         claude = ClaudeHandler(
             event=event,

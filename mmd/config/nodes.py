@@ -120,6 +120,9 @@ def _explain(error: MarkedYAMLError, text: str, file: str) -> str:
     cause = f"not valid YAML: {error.problem}"
     if text[mark.index : mark.index + 1] == "\t":
         cause = "YAML allows no tab here; use spaces"
+    elif 0 <= (space := text.find("\xa0")) < mark.index:
+        line = text.count("\n", 0, space) + 1
+        cause += f"; line {line} holds a no-break space, which YAML does not take for a space"
     elif "alias" in (error.context or "") or "mapping values" in error.problem:
         cause += "; check the indentation, and quote text that starts with * or holds ': '"
     elif start and start.line != mark.line:
