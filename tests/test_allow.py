@@ -11,7 +11,7 @@ from mmd.config.values import AllowRule
 from mmd.tools.base import Action
 from mmd.tools.rules import allows
 from mmd.tools.shell import plain_commands
-from tests.support.tool_user import ToolUser
+from tests.support.tool_user import ToolUser, example
 
 PATTERNS = ["git diff *", "ls *", "head -5", "printf *", "test *", "make * --dry-run"]
 FITTING = [
@@ -120,3 +120,12 @@ def test_an_approval_for_the_session_covers_what_it_says(mm, model):
     options = [approval["options"][1]["name"] for approval in use.approvals]
     assert "this exact command" in options[0]
     assert "in the working directory" in options[2]
+
+
+def test_the_example_in_the_docs(mm, model):
+    agent = mm.agent()
+    mm.write(agent, mm.read(agent) + example("reference/tools.md", "yaml"))
+    use = ToolUser(mm, model, agent)
+    assert not use.must_ask("bash", command="git diff --stat")
+    use.answer("no")
+    assert use.must_ask("bash", command="git status")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support import ROOT, call, http_error, is_running, wait_until
-from tests.support.tool_user import ToolUser
+from tests.support.tool_user import ToolUser, example
 
 SCRIPT = str(ROOT / "tests/support/mcp_server.py")
 SERVER = {"command": sys.executable, "args": ["-P", SCRIPT]}
@@ -153,3 +153,14 @@ def test_http_uses_the_sessions_proxy(mm, model):
     env = {"http_proxy": model.origin.replace("//", "//user:word@")}
     session(mm, model, {"url": url}, env=env).request()
     assert any("Proxy-Authorization" in request.headers for request in model.lookups)
+
+
+def test_the_example_in_the_docs(mm, model, port):
+    _, url = serve_http(mm, port, "sse")
+    mm.write("docs_server.py", f"import runpy; runpy.run_path({SCRIPT!r})")
+    text = example("how-to/use-mcp-servers.md", "yaml")
+    agent = mm.agent(yolo=True)
+    mm.write(agent, mm.read(agent) + re.sub(r"https://\S+", url, text))
+    use = ToolUser(mm, model, agent, env={"DOCS_TOKEN": "d", "TRACKER_TOKEN": "t"})
+    assert use("docs__getenv", name="DOCS_TOKEN") == "d"
+    assert use("tracker__header", name="authorization") == "Bearer t"

@@ -3,7 +3,7 @@
 import shutil
 
 from tests.support import ROOT, call
-from tests.support.tool_user import ToolUser
+from tests.support.tool_user import ToolUser, example
 
 
 def skill(name, description="Does things."):
@@ -124,3 +124,8 @@ def test_the_demo_skill_asks_another_agent_through_the_hooks(mm, model):
     assert "British spelling" in model.requests[2].text
     assert "Two typos." in model.requests[3].last
     mm.ctl("hook", "test", "agent.yaml", status=0)
+
+
+def test_the_example_in_the_docs(mm, model):
+    mm.write(".agents/skills/changelog/SKILL.md", example("how-to/use-skills.md", "markdown"))
+    assert "Adds an entry to CHANGELOG.md" in ToolUser(mm, model, mm.agent()).request().system

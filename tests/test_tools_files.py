@@ -77,9 +77,9 @@ def test_edit_needs_exactly_one_match(mm, use):
 
 def test_write_replaces_only_what_the_model_has_seen(mm, use):
     mm.write("a", "1\n2\n3\n")
-    assert "Read all of it" in use("write", path="a", content="x")
+    assert "not seen all of it" in use("write", path="a", content="x")
     assert use("read", path="a", limit="2") == "1\n2\n[lines 1-2 of 3; go on with offset 3]"
-    assert "Read all of it" in use("write", path="a", content="x")
+    assert "not seen all of it" in use("write", path="a", content="x")
     use("read", path="a", offset=3)
     mm.write("a", "1\n2\nthe user's\n")
     use("edit", path="a", old="1", new="one")
@@ -88,6 +88,15 @@ def test_write_replaces_only_what_the_model_has_seen(mm, use):
     use("read", path="a")
     use("write", path="a", content="x")
     assert mm.read("a") == "x"
+
+
+def test_write_does_not_replace_a_secret_that_a_filter_hid(mm, model):
+    mm.write("settings", "key = sesame")
+    mask = mm.hook("mask", {"output": "key = [masked]"}, matcher="read")
+    use = ToolUser(mm, model, mm.agent(yolo=True, hooks={"postToolCall": [mask]}))
+    masked = use("read", path="settings")
+    assert "not seen all of it" in use("write", path="settings", content=f"{masked}\nmore")
+    assert mm.read("settings") == "key = sesame"
 
 
 def test_new_files_and_folders_follow_the_sessions_umask(mm, use):

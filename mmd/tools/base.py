@@ -41,6 +41,8 @@ class Action(Struct, frozen=True):
     """Whether a top agent may do it unasked."""
     preview: Callable[[], Awaitable[Diff]] | None = None
     """The change that `run` will make. Called after the hooks, and may raise `ToolError`."""
+    on_filtered: Callable[[], None] | None = None
+    """Called if a hook rewrote or withheld the output, so that the model did not see it all."""
 
 
 class Tool(Protocol):

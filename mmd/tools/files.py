@@ -64,9 +64,10 @@ class Read:
             raise ToolError("this agent can read only the files of its skills")
         secret = is_named_like_a_secret(path) or is_named_like_a_secret(call.path)
         harmless = (in_a_skill or self._files.holds(path)) and not secret
-        return Action(
-            f"read {shown}", "read", partial(self._run, path, call), shown, path, harmless
-        )
+        run = partial(self._run, path, call)
+        # Or a `write` would put a filter's masks in place of the secrets that they hide.
+        forget = partial(self._files.forget, path)
+        return Action(f"read {shown}", "read", run, shown, path, harmless, on_filtered=forget)
 
     async def _run(self, path: str, call: _ReadArguments, _: Invocation) -> Output:
         with _attempt(f"read {self._files.show(path)}"):
@@ -155,7 +156,7 @@ class Write:
             if seen is None:
                 raise ToolError(disk.CHANGED)
             if seen != _ALL_LINES:
-                raise ToolError("it exists. Read all of it first, or use edit")
+                raise ToolError("you have not seen all of it. Use edit, or read it first")
             return with_line_ends_of(text, call.content)
 
         return _Change(self._files, "write", path, rewrite).action()

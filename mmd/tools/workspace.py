@@ -59,6 +59,9 @@ class Workspace:
     def note_seen(self, path: str, text: str, lines: float) -> None:
         self._lines_seen[path] = hash(text), lines
 
+    def forget(self, path: str) -> None:
+        self._lines_seen.pop(path, None)
+
     async def load(self, path: str) -> Version:
         saved = await asyncio.to_thread(_load, path)
         if not (self._editor and self._editor.can_read):
