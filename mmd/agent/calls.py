@@ -71,7 +71,7 @@ class _Call:
             action, fields = await self._prepare()
             started = time.perf_counter()
             output = await self._execute(action)
-            output = await self._finalize(fields, output, time.perf_counter() - started)
+            output = await self._finalize(action, fields, output, time.perf_counter() - started)
             self._finish(output, "failed" if output.error else "ok")
         except Refused as refusal:
             self._finish(Output("", str(refusal)), "refused")
@@ -137,11 +137,15 @@ class _Call:
             except ToolError as error:
                 return Output("", str(error))
 
-    async def _finalize(self, fields: Json, output: Output, seconds: float) -> Output:
+    async def _finalize(
+        self, action: Action, fields: Json, output: Output, seconds: float
+    ) -> Output:
         fields |= {"output": output.text, "durationMs": round(seconds * 1000)}
         if output.error:
             fields["error"] = output.error
         verdict = await consult(self._work, "postToolCall", fields)
+        if action.on_filtered and (verdict.refusal or verdict.payload["output"] != output.text):
+            action.on_filtered()
         enforce(verdict, f"{self._call.name} ran, but its output was withheld")
         self._context = join(self._context, verdict.context)
         return Output(verdict.payload["output"], output.error)
