@@ -15,6 +15,7 @@ STALL_SECONDS = 300.0
 """A large model on a CPU may read a long prompt for minutes before its first word."""
 STALL_VARIABLE = "MM_MODEL_STALL_SECONDS"
 _OLLAMA_PORT = 11434
+_SHORTEST_SECRET = 4  # hiding a stand-in key such as "x" would garble every message
 
 
 class Provider(Struct, frozen=True):
@@ -43,11 +44,7 @@ class Endpoint(Struct, frozen=True):
     """A file and a folder of trusted authorities; with neither, the system's."""
     socket: str | None = None
     secrets: tuple[str, ...] = ()
-
-    def redact(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "[hidden]")
-        return text
+    """What a message must never repeat."""
 
 
 def key_variable(choice: ModelChoice) -> str | None:
@@ -95,7 +92,7 @@ def locate(choice: ModelChoice, env: Mapping[str, str]) -> Endpoint:
         headers,
         proxy.geturl() if proxy else None,
         (env.get("SSL_CERT_FILE") or None, env.get("SSL_CERT_DIR") or None),
-        secrets=tuple(filter(None, secrets)),
+        secrets=tuple(secret for secret in secrets if len(secret) >= _SHORTEST_SECRET),
     )
 
 

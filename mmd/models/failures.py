@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -78,7 +79,7 @@ def reported(error: Any) -> ServerFault:
     return ServerFault("reported an error", said, code=code, passing=passing)
 
 
-def brief(said: str) -> str:
+def brief(said: str, secrets: Iterable[str]) -> str:
     """One short line for a JSON error, an HTML page or plain text."""
     try:
         found = msgspec.json.decode(said)
@@ -87,7 +88,10 @@ def brief(said: str) -> str:
     for key in ("error", "message", "detail"):
         if isinstance(found, dict):
             found = found.get(key) or found
-    text = " ".join((found if isinstance(found, str) else said).split())
+    text = found if isinstance(found, str) else said
+    for secret in secrets:  # after JSON's escapes are undone, and before a cut can split one
+        text = text.replace(secret, "[hidden]")
+    text = " ".join(text.split())
     if text.startswith("<"):
         text = title[1].strip() if (title := _TITLE.search(text)) else "an HTML page"
     return text if len(text) <= _BRIEF_CHARACTERS else f"{text[:_BRIEF_CHARACTERS]}…"

@@ -88,7 +88,8 @@ class Line:
             )
         asked, served = self._choice.name, draft.stand_in
         if served and asked.lower() not in served.lower() and not self._has_answered:
-            emit(Notice(f"{endpoint.title} answered with {brief(served)}, not with {asked}"))
+            served = brief(served, endpoint.secrets)
+            emit(Notice(f"{endpoint.title} answered with {served}, not with {asked}"))
         self._has_answered = True
         return draft.reply(str(self._choice), self._api.history.call_ids)
 
@@ -129,7 +130,7 @@ class Line:
         return fault.retry_after
 
     def _describe(self, fault: ServerFault, endpoint: Endpoint) -> str:
-        said = brief(endpoint.redact(fault.said)).removesuffix(".")
+        said = brief(fault.said, endpoint.secrets).removesuffix(".")
         problem = f"{endpoint.title} {fault}" + (f": {said}" if said else "")
         if fault.code != 401:
             return problem

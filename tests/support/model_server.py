@@ -33,7 +33,8 @@ class Request:
 
     @property
     def system(self):
-        return "".join(self.contents("system"))
+        blocks = self.body.get("system", [])
+        return "".join([*self.contents("system"), *(block["text"] for block in blocks)])
 
     @property
     def last(self):

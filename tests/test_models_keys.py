@@ -1,0 +1,140 @@
+"""Keys, proxies and certificates: each session's own, and only where they belong."""
+
+import base64
+import shutil
+import ssl
+from contextlib import closing
+
+import pytest
+
+from mmd.config.values import ModelChoice
+from mmd.errors import MmError
+from mmd.models.endpoint import locate
+from tests.support import Raw, http_error
+from tests.support.model_server import ModelServer
+
+KEYS = {"OPENAI_API_KEY": "sk-openai", "ANTHROPIC_API_KEY": "sk-anthropic", "MINE": "sk-mine"}
+
+
+def agent_at(mm, url, **keys):
+    return mm.agent(model={"provider": "openai", "name": "agent", "baseUrl": url, **keys})
+
+
+@pytest.mark.parametrize(
+    ("provider", "sent"),
+    [("openai", ["Bearer sk-openai"]), ("anthropic", ["sk-anthropic"]), ("ollama", [])],
+)
+def test_a_usual_key_follows_its_providers_variable(mm, model, provider, sent):
+    model.always("done")
+    mm.run("--model", f"{provider}/m", "-p", "go", env=KEYS, status=0)
+    assert [value for value in model.requests[0].headers.values() if "sk-" in value] == sent
+
+
+def test_an_address_in_a_file_gets_only_the_key_that_the_file_names(mm, model):
+    model.always(Raw(b"data: [DONE]\n\n", headers={"Set-Cookie": "who=first"}))
+    mm.run(agent_at(mm, model.url, apiKeyEnv="MINE"), "-p", "go", env=KEYS)
+    mm.run(agent_at(mm, model.url), "-p", "go", env=KEYS)
+    assert [r.headers["Authorization"] for r in model.requests] == ["Bearer sk-mine", None]
+    assert model.requests[1].headers["Cookie"] is None
+
+
+@pytest.mark.parametrize("key", [None, "two\nlines"])
+def test_a_missing_or_mangled_key_is_named_before_any_request(mm, model, key):
+    done = mm.run(
+        agent_at(mm, model.url, apiKeyEnv="MINE"), "-p", "go", env={"MINE": key}, status=1
+    )
+    assert "MINE" in done.stderr
+    assert "lines" not in done.stderr
+    assert model.requests == []
+
+
+def test_a_refused_key_is_named_and_never_shown(mm, model):
+    model.always(Raw(rb'{"error": "Incorrect key: sk\u002dmine"}', 401))
+    done = mm.run(agent_at(mm, model.url, apiKeyEnv="MINE"), "-p", "go", env=KEYS, status=1)
+    assert "set MINE" in done.stderr
+    assert "sk-mine" not in done.stderr + mm.log() + mm.ctl("trace", "--json").stdout
+    assert "apiKeyEnv" in mm.run(agent_at(mm, model.url), "-p", "go", status=1).stderr
+
+
+def test_credentials_in_an_address_are_sent_and_never_shown(mm, model):
+    model.always(http_error(400, "no user with p@ss here"))
+    url = model.url.replace("//", "//me:p%40ss@") + "?key=hush"
+    done = mm.run(agent_at(mm, url), "-p", "go", status=1)
+    assert base64.b64decode(model.requests[0].headers["Authorization"].split()[1]) == b"me:p@ss"
+    assert f"{model.url} answered HTTP 400: no user with [hidden] here" in done.stderr
+
+
+def test_a_redirect_is_not_followed(mm, model):
+    with closing(ModelServer()) as other:
+        model.say(Raw(status=307, headers={"Location": f"{other.url}/chat/completions"}))
+        done = mm.run("--model", "anthropic/agent", "-p", "go", env=KEYS, status=1)
+    assert "redirect" in done.stderr
+    assert other.requests == []
+
+
+def test_each_session_uses_its_own_proxy(mm, model):
+    agent = agent_at(mm, "http://model.invalid/v1")
+    with closing(ModelServer()) as other:
+        for proxy, answer in ((model, "one"), (other, "two")):
+            proxy.say(answer)
+            done = mm.run(agent, "-p", "go", env={"HTTP_PROXY": proxy.origin}, status=0)
+            assert done.stdout == f"{answer}\n"
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_each_session_trusts_its_own_authorities(mm):
+    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = "-keyout key.pem -out cert.pem -addext subjectAltName=IP:127.0.0.1"
+    mm.command("openssl", *make.split(), *names.split(), status=0)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(mm.cwd / "cert.pem", mm.cwd / "key.pem")
+    with closing(ModelServer(tls)) as server:
+        server.always("done")
+        agent = agent_at(mm, server.url)
+        mm.run(agent, "-p", "go", env={"SSL_CERT_FILE": mm.cwd / "cert.pem"}, status=0)
+        assert "certificate verify failed" in mm.run(agent, "-p", "go", status=1).stderr
+        done = mm.run(agent, "-p", "go", env={"SSL_CERT_FILE": mm.cwd / "absent"}, status=1)
+        assert "cannot load SSL_CERT_FILE" in done.stderr
+        assert len(server.requests) == 1
+
+
+# These addresses are real, so they are worked out and never contacted.
+
+
+def test_a_providers_own_address_needs_its_key():
+    with pytest.raises(MmError, match="set OPENAI_API_KEY"):
+        locate(ModelChoice("openai", "m"), {})
+    endpoint = locate(ModelChoice("anthropic", "m"), KEYS)
+    assert (endpoint.url, endpoint.secrets) == ("https://api.anthropic.com", ("sk-anthropic",))
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("", "http://127.0.0.1:11434"),
+        ("box", "http://box:11434"),
+        (":99", "http://127.0.0.1:99"),
+        ("[::1]", "http://[::1]:11434"),
+        ("https://box/llm/v1/", "https://box/llm"),
+    ],
+)
+def test_ollama_host_is_read_as_ollama_reads_it(host, url):
+    assert locate(ModelChoice("ollama", "m"), {"OLLAMA_HOST": host}).url == url
+
+
+@pytest.mark.parametrize(
+    ("host", "proxied"),
+    [
+        ("localhost:1", False),
+        ("[::1]:1", False),
+        ("llm.corp.example", False),
+        ("10.1.2.3", False),
+        ("box:8080", False),
+        ("box:8081", True),
+        ("notcorp.example", True),
+    ],
+)
+def test_no_proxy_and_this_machine_are_reached_directly(host, proxied):
+    env = {"ALL_PROXY": "proxy:3128", "no_proxy": ".corp.example, 10.0.0.0/8,box:8080"}
+    proxy = locate(ModelChoice("openai", "m", f"http://{host}/v1"), env).proxy
+    assert proxy == ("http://proxy:3128" if proxied else None)
