@@ -19,7 +19,7 @@ from mmd.models.openai import OpenAi
 from mmd.models.windows import Windows
 
 _APIS: dict[str, type[Api]] = {"openai": OpenAi, "anthropic": Anthropic, "ollama": ollama.Ollama}
-_SUGGESTED = (ModelChoice("anthropic", "claude-sonnet-5-6"), ModelChoice("openai", "gpt-5"))
+_SUGGESTED = (ModelChoice("anthropic", "claude-sonnet-5-6"), ModelChoice("openai", "gpt-5.5"))
 
 
 class Models:
