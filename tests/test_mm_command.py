@@ -4,10 +4,8 @@ import json
 import os
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -217,16 +215,11 @@ def test_a_folder_name_that_is_not_utf8_is_named(mm):
     assert "UTF-8" in mm.run(mm.agent(), "-p", "hi", cwd=folder, status=2).stderr
 
 
-def test_a_daemon_that_cannot_start_gives_its_reason(mm, model):
-    model.say("ok")
-    mm.run(mm.agent(), "-p", "hi", status=0)
-    mm.stop_daemon()
-    (path,) = (file for file in mm.home.rglob("*") if file.suffix in (".db", ".sqlite3"))
-    with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 9999")
+def test_a_daemon_that_cannot_start_gives_its_reason(mm):
+    mm.home.chmod(0o777)
     complaint = mm.run(mm.agent(), "-p", "hi", status=1).stderr
     assert complaint.startswith("mm: the daemon did not start: ")
-    assert "newer" in complaint
+    assert str(mm.home) in complaint
 
 
 def another_installation(mm, **changes):
