@@ -84,7 +84,7 @@ def _read(folder: int, name: str) -> bytes | None:
     except FileNotFoundError:
         return None
     if stat.S_ISDIR(mode):
-        raise ToolError("it is a folder")
+        raise ToolError("it is a folder. To list it, call bash with the command ls")
     if not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
         raise ToolError("it is a device, a pipe or a socket")
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
