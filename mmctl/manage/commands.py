@@ -37,8 +37,8 @@ def _age(text: str) -> int:
 
 
 def _count(text: str) -> int:
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 999999999")
+    if not re.fullmatch(r"[1-9][0-9]{0,3}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 9999")
     return int(text)
 
 
@@ -60,7 +60,6 @@ COMMANDS = (
         Argument("--force", "replace units that were edited by hand", action="store_true")),
     Command("sessions", "sessions:sessions", "list sessions and their callees, newest first",
         Argument("--limit", "how many (default: 20)", metavar="N", type=_count, default=20),
-        Argument("--here", "only those of this folder", action="store_true"),
         _JSON),
     Command("trace", "trace:trace", "draw who asked whom, and what was stopped",
         Argument("session", f"{_ID} (default: the latest)", metavar="ID", nargs="?"),
@@ -97,6 +96,9 @@ COMMANDS = (
 
 
 class _Parser(argparse.ArgumentParser):
+    def print_help(self, file: object = None) -> None:
+        show(self.format_help().rstrip())
+
     def error(self, message: str) -> "NoReturn":
         raise Failure(f"{message} (see `{self.prog} --help`)", contract.BAD_USAGE)
 

@@ -21,10 +21,11 @@ def logs(lines: int, follow: bool, as_json: bool) -> None:
     if service.is_enabled():
         _from_journal(lines, follow, as_json)
         return
-    path, tail = contract.log_path(), deque[str](maxlen=lines)
+    path, tail, position = contract.log_path(), deque[str](maxlen=lines), 0
     for file in (f"{path}.1", path):
         with suppress(FileNotFoundError), open(file, "rb") as log:
             tail.extend(map(_text, log))
+            position = log.tell() if file == path else 0
     if as_json:
         show_json({"source": path, "lines": list(tail)})
         return
@@ -32,7 +33,7 @@ def logs(lines: int, follow: bool, as_json: bool) -> None:
         warn(f"mmctl: nothing has been logged in {path}")
     show(*tail)
     if follow:
-        for line in _new_lines(path):
+        for line in _new_lines(path, position):
             show(_text(line))
 
 
@@ -40,9 +41,8 @@ def _text(line: bytes) -> str:
     return inert(line.decode(errors="replace").removesuffix("\n"))
 
 
-def _new_lines(path: str) -> Iterator[bytes]:
+def _new_lines(path: str, position: int) -> Iterator[bytes]:
     """Follows the name, since the daemon starts a new file when one is full."""
-    position = os.path.getsize(path) if os.path.exists(path) else 0
     while True:
         time.sleep(_POLL_SECONDS)
         with suppress(FileNotFoundError), open(path, "rb") as log:

@@ -1,7 +1,7 @@
 """`mmctl sessions`, `cancel` and `rm`."""
 
 from mmctl import contract
-from mmctl.connection import connect, working_directory
+from mmctl.connection import connect
 from mmctl.failure import Failure
 from mmctl.manage.output import columns, counted, moment, place, shorten, show, show_json
 from mmctl.text import one_line, warn
@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 _TITLE_WIDTH = 50
 
 
-def sessions(limit: int, here: bool, as_json: bool) -> None:
-    query = {"limit": limit} | ({"cwd": working_directory()} if here else {})
-    found = connect({}).call("_mm/sessions", query)
+def sessions(limit: int, as_json: bool) -> None:
+    found = connect({}).call("_mm/sessions", {"limit": limit})
     if as_json:
         show_json(found)
     elif found["sessions"]:

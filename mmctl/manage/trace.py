@@ -43,9 +43,10 @@ def trace(session: str | None, as_json: bool) -> None:
 
 def _draw(span: "Json", branch: str, trunk: str) -> "Iterator[str]":
     yield branch + words(_subject(span), _outcome(span), _cost(span), between="  ")
-    children = span["children"]
-    if span["reason"] and not any(child["reason"] == span["reason"] for child in children):
-        yield f"{trunk}{'│' if children else ' '}  {shorten(span['reason'], _REASON_WIDTH)}"
+    children, reason = span["children"], span["reason"]
+    # A reason is passed up the tree. It is shown once, where it arose.
+    if reason and not any(child["reason"] and child["reason"] in reason for child in children):
+        yield f"{trunk}{'│' if children else ' '}  {shorten(reason, _REASON_WIDTH)}"
     for child in children:
         last = child is children[-1]
         yield from _draw(
@@ -65,7 +66,7 @@ def _subject(span: "Json") -> str:
         case "model":
             return paint(f"model {name}", DIM)
         case _:
-            return words(paint(name, BOLD), detail.removeprefix(f"{name} "))
+            return words(paint(f"{name}:", BOLD), detail.removeprefix(f"{name} "))
 
 
 def _outcome(span: "Json") -> str:
