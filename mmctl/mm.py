@@ -43,6 +43,6 @@ def _run(arguments: options.Arguments) -> int:
         return oneshot.run(arguments)
     if "json" in arguments.options or not os.isatty(1):
         raise Failure("for --json, a pipe or a file, ask with -p or --ask", contract.BAD_USAGE)
-    from mmctl.terminal.chat import chat
+    from mmctl.terminal.start import chat
 
     return chat(arguments)

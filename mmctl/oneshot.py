@@ -18,8 +18,8 @@ _JSON_FIELDS = ("answer", "error", "sessionId", "model", "usage")
 
 
 def run(arguments: Arguments) -> int:
-    question = read_question(arguments.question)
     mention_local_agent_file(arguments)
+    question = read_question(arguments.question)
     given = arguments.options
     streams = os.isatty(1) and "json" not in given
     has_keyboard = _has_keyboard()

@@ -21,7 +21,9 @@ _LOCAL_AGENT_FILE = "agent.yaml"
 
 def hello_for(arguments: Arguments) -> "Json":
     given = arguments.options
-    path = arguments.file and os.path.normpath(os.path.join(working_directory(), arguments.file))
+    path = arguments.file
+    if path is not None:
+        path = os.path.realpath(os.path.join(working_directory(), path))
     return {
         "agent": path,
         "model": given.get("model"),
@@ -32,7 +34,7 @@ def hello_for(arguments: Arguments) -> "Json":
 
 def mention_local_agent_file(arguments: Arguments) -> None:
     """An agent file that merely lies in the directory is never run, since its hooks are code."""
-    chosen = arguments.file or arguments.options.keys() & {"continue", "resume"}
+    chosen = arguments.file is not None or arguments.options.keys() & {"continue", "resume"}
     if chosen or os.environ.get("MM_CONFIG") or os.environ.get(contract.TOKEN_VARIABLE):
         return
     path = os.path.join(working_directory(), _LOCAL_AGENT_FILE)
@@ -58,15 +60,18 @@ class Session:
         then = None if self.id else (first, self._place)
         self.connection = connect(hello | {"events": True}, self._on_notification, then=then)
 
-    def open(self, *, replay: bool = False) -> None:
+    def open(self, *, interactive: bool = False) -> None:
+        """An `interactive` session gets its history replayed, and waits for its commands."""
         connection = self.connection
         if not self.id:
             opened = connection.wait(connection.last_id)
             self.id = opened["sessionId"]
         if not self._is_new:
-            method = "session/load" if replay else "session/resume"
+            method = "session/load" if interactive else "session/resume"
             opened = connection.call(method, self._place | {"sessionId": self.id})
         self.info = opened["_meta"]["mm"]
+        while interactive and not self.commands:
+            connection.receive()
 
     def close(self) -> None:
         """Hang up, which closes the session. Only `sessionEnd` hooks are worth waiting for."""
@@ -120,7 +125,7 @@ class Session:
         event = params
         if method == "session/update":
             event = params["update"] | {"type": params["update"]["sessionUpdate"]}
-        if event.get("type") == "approvalWithdrawn":
+        if method == "$/cancel_request":
             self.connection.requests.clear()
         elif event.get("type") == "available_commands_update":
             self.commands = event["availableCommands"]

@@ -6,7 +6,7 @@ import shutil
 import signal
 import termios
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pexpect
 import pyte
@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from mmctl.terminal.calls import exact, framed
 from mmctl.terminal.markdown import MAX_TAIL_CHARACTERS, MarkdownStream
 from mmctl.terminal.screen import Screen
+from mmctl.text import inert
 from tests.support import Answer, Held, call, wait_until
 
 PROMPT = "› Ask anything, or /help"
@@ -86,6 +87,16 @@ def test_the_banner_ends_with_the_hooks(mm, window):
     assert "model: openai/agent" in shown.text
     shown.child.sendeof()
     assert shown.status() == 0
+    assert termios.tcgetattr(shown.child.child_fd)[3] & termios.ECHO
+
+
+def test_keys_typed_as_mm_starts_are_kept(mm, model, window):
+    model.say("Heard.")
+    shown = window(mm.agent())
+    shown.child.expect("hooks: none")
+    shown.child.send("early\r")
+    shown.see("Heard.")
+    assert model.requests[0].last == "early"
 
 
 def test_markdown_streams_under_a_live_line(mm, model, window):
@@ -104,7 +115,7 @@ def test_markdown_streams_under_a_live_line(mm, model, window):
     )
     go_on.set()
     shown.see("10 tokens in · 5 out")
-    assert re.search(r"a line\n\n  python\n  def __init__\(\): ...\n\n a +b\n─+\n 1 +2", shown.text)
+    assert re.search(r"a line\n\n  def __init__\(\): ...\n\n a +b\n─+\n 1 +2", shown.text)
 
 
 def test_an_answer_cannot_act_on_the_terminal(mm, model, window):
@@ -219,8 +230,11 @@ def test_commands_complete_and_run(mm, model, window):
 
 @pytest.mark.parametrize("flags", [[], ["--no-save"]])
 def test_history_keeps_only_what_hooks_let_pass(mm, model, window, flags):
-    model.always(lambda request: f"heard {request.last}")
-    replies = {"masked": {"prompt": "x"}, "refused": {"action": "deny", "reason": "stopped"}}
+    model.always(lambda request: f"heard {'x' if 'note' in request.last else request.last}")
+    replies = {
+        "masked": {"prompt": "x", "context": "note"},
+        "refused": {"action": "deny", "reason": "stopped"},
+    }
     guard = mm.hook("guard", code=f"reply = {replies}.get(event['prompt'])")
     agent = mm.agent(hooks={"preGeneration": [guard]})
     shown = window(agent, *flags)
@@ -285,16 +299,36 @@ def test_the_terminal_is_handed_back_when_mm_is_ended(mm, model, window):
     ],
 )
 def test_only_a_bounded_tail_is_redrawn_and_nothing_is_lost(start, piece):
+    with markdown_stream() as (stream, rows):
+        stream.feed(start)
+        for number in range(2000):
+            stream.feed(piece)
+            if number % 199 == 0:
+                assert sum(map(len, stream.preview())) < 1.2 * MAX_TAIL_CHARACTERS
+    assert sum(row.plain.count("w") for row in rows) == 2000
+
+
+MARKUP = ["\n", "\n", "```", "|", "-", "**", "`", "# ", "> ", "1. ", "[a](b)", "\t", " ", "x" * 600]
+
+
+@given(st.lists(st.sampled_from(MARKUP) | st.text(max_size=3), max_size=30), st.integers(1, 80))
+def test_any_answer_is_drawn_inert(pieces, columns):
+    with markdown_stream(columns) as (stream, rows):
+        for piece in pieces:
+            stream.feed(piece)
+            rows += stream.preview()
+    assert all(row.plain == inert(row.plain) and "\n" not in row.plain for row in rows)
+
+
+@contextmanager
+def markdown_stream(columns=80):
+    """A stream, and the list that its finished rows go to."""
     rows, ends = [], os.openpty()
+    termios.tcsetwinsize(ends[1], (24, columns))
     screen = Screen(ends[1])
     screen.add = rows.extend
     stream = MarkdownStream(screen)
-    stream.feed(start)
-    for number in range(2000):
-        stream.feed(piece)
-        if number % 199 == 0:
-            assert sum(map(len, stream.preview())) < 1.2 * MAX_TAIL_CHARACTERS
+    yield stream, rows
     stream.finish()
     for end in ends:
         os.close(end)
-    assert sum(row.plain.count("w") for row in rows) == 2000

@@ -1,6 +1,7 @@
 """Asks the user about a tool call."""
 
 import os
+import re
 import select
 import termios
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 from rich.text import Text
 
 from mmctl.session import Session
-from mmctl.terminal.calls import diff_lines, diffs_of, exact, framed, input_lines
+from mmctl.terminal.calls import call_lines, framed
 from mmctl.terminal.screen import Screen
 from mmctl.text import one_line
 
 _LINE_BYTES = 4096
+_PASTE_MARK = re.compile(r"\x1b\[20[01]~")
 _YES = {"y": "once", "yes": "once", "a": "session", "always": "session"}
 
 
@@ -53,20 +55,13 @@ def _describe(params: dict[str, Any], choices: dict[str, str], screen: Screen) -
     about, call = params["_meta"]["mm"], params["toolCall"]
     who, tool = one_line(" › ".join(about["chain"])), one_line(about["tool"])
     rows = [Text.assemble(("? ", "bold yellow"), (who, "bold"), " wants to use ", (tool, "bold"))]
-    lines = []
-    for diff in diffs_of(call):
-        lines += [exact(diff["path"], "bold"), *diff_lines(diff)]
-    if not lines:
-        arguments = call.get("rawInput")
-        named = arguments if isinstance(arguments, dict) else {"input": about["title"]}
-        lines = list(input_lines(about["tool"], named))
-    rows += (body := framed(lines, screen.width))
+    rows += (body := framed(list(call_lines(about["tool"], about["title"], call)), screen.width))
     if about.get("reason"):
         rows.append(Text(f"  A hook asks: {one_line(about['reason'])}", "yellow"))
-    rows.append(_choice("y", "yes, once"))
+    rows.append(_choice("y", "Allow once"))
     if "session" in choices:
         rows.append(_choice("a", one_line(choices["session"])))
-    rows.append(_choice("n", "no; add a reason for the model if you like"))
+    rows.append(_choice("n", "Decline; words after the n tell the model why"))
     if sum(row.cell_len // screen.width + 1 for row in rows) >= screen.height:
         warning = f"  The call takes {len(body)} rows: scroll up to read all of it."
         rows.append(Text(warning, "bold yellow"))
@@ -89,6 +84,7 @@ def _read_reply(
             connection.receive()
             continue
         line = os.read(0, _LINE_BYTES).decode(errors="replace")
+        line = _PASTE_MARK.sub("", line)
         if not line.endswith("\n"):
             screen.write("\n")
         word, _, reason = (line or "n").strip().partition(" ")

@@ -9,6 +9,7 @@ from typing import Any
 from rich.cells import chop_cells
 from rich.text import Text
 
+from mmctl.connection import working_directory
 from mmctl.text import spelt_out
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim cyan", "\\": "dim"}
@@ -48,7 +49,18 @@ def diff_lines(diff: dict[str, Any]) -> Iterator[Text]:
             yield Text("\\ no newline at the end", "dim")
 
 
-def input_lines(tool: str, arguments: dict[str, Any]) -> Iterator[Text]:
+def call_lines(tool: str, title: str, call: dict[str, Any]) -> Iterator[Text]:
+    """A call's diffs, or else each of its arguments."""
+    if diffs := diffs_of(call):
+        for diff in diffs:
+            yield exact(diff["path"].removeprefix(f"{working_directory()}/"), "bold")
+            yield from diff_lines(diff)
+        return
+    arguments = call.get("rawInput") or {}
+    if not isinstance(arguments, dict):
+        arguments = {"input": arguments}
+    if title not in arguments.values():
+        yield exact(title)
     for name, value in arguments.items():
         source = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         lines = [exact(line, "bold") for line in source.split("\n")]

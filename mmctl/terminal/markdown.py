@@ -99,8 +99,6 @@ class MarkdownStream:
         lexer = Syntax("", language.partition(" ")[0] or "text").lexer
         self._syntax = Syntax("", lexer or "text", theme="ansi_dark", background_color="default")
         self._screen.gap()
-        if language:
-            self._screen.add([Text(f"  {language}", "dim italic")])
 
     def _parse(self, line: str) -> tuple[Text, Text, Text]:
         """The margin of later rows, that of the first row, and the text."""

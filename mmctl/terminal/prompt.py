@@ -1,21 +1,16 @@
-"""The line editor, and the few things that are drawn before the first turn."""
+"""The line editor: keys, completion and history."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from prompt_toolkit import PromptSession, print_formatted_text
+from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
-from prompt_toolkit.formatted_text import FormattedText
 from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
-
-from mmctl import contract
-from mmctl.text import one_line
 
 _STYLE = Style.from_dict(
     {
@@ -26,11 +21,11 @@ _STYLE = Style.from_dict(
         "completion-menu.meta.completion.current": "bg:default fg:default nodim",
     }
 )
-_KEYS = {
-    "Alt-Enter": "start a new line (or end the line with \\)",
-    "Up, Ctrl-R": "bring back an earlier question",
-    "Ctrl-C": "cancel the turn, or clear the line",
-    "Ctrl-D": "leave",
+KEYS = {
+    "Alt-Enter": "Start a new line (or end the line with \\)",
+    "Up, Ctrl-R": "Bring back an earlier question",
+    "Ctrl-C": "Cancel the turn, or clear the line",
+    "Ctrl-D": "Leave",
 }
 
 
@@ -56,6 +51,7 @@ def line_editor(commands: Callable[[], dict[str, str]], history: History) -> Pro
         prompt_continuation="  ",
         completer=_Commands(commands),
         complete_while_typing=Condition(lambda: editor.default_buffer.text.startswith("/")),
+        reserve_space_for_menu=10,
         history=history,
         key_bindings=_key_bindings(lambda: editor.app.current_buffer is editor.default_buffer),
         enable_suspend=True,
@@ -82,28 +78,3 @@ def _key_bindings(is_writing: Callable[[], bool]) -> KeyBindings:
         event.current_buffer.insert_text("\n")
 
     return keys
-
-
-def say(*parts: tuple[str, str]) -> None:
-    """Print a line of `(style, text)` parts."""
-    print_formatted_text(FormattedText(parts), style=_STYLE, flush=True)
-
-
-def show_banner(info: dict[str, Any]) -> None:
-    hooks = " ".join(f"{event}×{count}" for event, count in info["hooks"].items())
-    say(("class:mark", "mm"), ("dim", f" {contract.VERSION} · "), ("bold", one_line(info["agent"])))
-    say(("dim", "model: "), ("", one_line(info["model"])))
-    if info["callees"]:
-        say(("dim", "asks:  "), ("", one_line(", ".join(info["callees"]))))
-    if info["yolo"]:
-        say(("dim", "yolo:  "), ("ansiyellow", "calls run without approval"))
-    say(("", f"hooks: {hooks or 'none'}"))  # In one piece, for scripts that wait for it.
-    say()
-
-
-def show_help(commands: dict[str, str]) -> None:
-    width = max(map(len, commands | _KEYS))
-    for table in (commands, _KEYS):
-        for name, meaning in table.items():
-            say(("ansicyan", f"  {name:<{width}}  "), ("", meaning))
-        say()

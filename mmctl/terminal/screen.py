@@ -83,6 +83,8 @@ class Screen:
 
         def step_aside(number: int, _: object) -> None:
             """Hand the terminal back as it was before mm is suspended or ended."""
+            self.write(_ERASE_BELOW if self._live else "")
+            self._live = ""
             switch(usual, cursor=True)
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)

@@ -60,7 +60,7 @@ class TurnView:
         self._calls: dict[str, Json] = {}
         self._activities: dict[object, tuple[str, str, float]] = {}
         self._progress: dict[str, Json] = {}
-        self._thought = ""
+        self._thought = self._last_failure = ""
         self._context_share = 0.0
         self._writing = False
 
@@ -86,6 +86,8 @@ class TurnView:
                 self._progress[event["label"]] = event
             case "usage_update" if event["size"]:
                 self._context_share = event["used"] / event["size"]
+            case "notice" if event["text"] == self._last_failure and os.isatty(2):
+                self._last_failure = ""  # It already stands under its call.
             case "notice" if os.isatty(2):
                 self._switch(writing=False)
                 self._say("! ", event["text"], "yellow")
@@ -150,9 +152,9 @@ class TurnView:
         self._writing = writing
 
     def _say(self, mark: str, message: str, style: str) -> None:
-        rows = Text(inert(message)).wrap(self.screen.console, self.screen.width - 3)
+        rows = Text(inert(message)).wrap(self.screen.console, self.screen.width - 1 - len(mark))
         self.screen.add(
-            Text(("  " if n else mark) + row.plain, style) for n, row in enumerate(rows)
+            Text((" " * len(mark) if n else mark) + row.plain, style) for n, row in enumerate(rows)
         )
 
     def _track_call(self, event: Json) -> None:
@@ -162,8 +164,13 @@ class TurnView:
         call["diffs"] = diffs_of(event) or call["diffs"]
         if ending := _ENDINGS.get(call.get("status", "")):
             del self._calls[event["toolCallId"]]
-            details = (self.screen.clipped(Text("    ") + row) for row in _details(call))
-            self.screen.add([self._title_row(ending, call), *details])
+            self.screen.add([self._title_row(ending, call)])
+            output = _output(call)
+            if call["status"] == "failed" and 0 < len(output) <= _ROW_CHARACTERS:
+                self._say("    ", output, "yellow")
+                self._last_failure = output
+            else:
+                self.screen.add(self.screen.clipped(Text("    ") + row) for row in _details(call))
 
     def _title_row(self, mark: tuple[str, str], call: Json) -> Text:
         return self.screen.clipped(Text.assemble(mark, one_line(call["title"][:_ROW_CHARACTERS])))
@@ -178,6 +185,11 @@ class TurnView:
         return row.append(clock, "dim")
 
 
+def _output(call: Json) -> str:
+    parts = (part["content"] for part in call.get("content", ()) if part["type"] == "content")
+    return "\n".join(part.get("text", "") for part in parts).strip("\n")
+
+
 def _details(call: Json) -> list[Text]:
     """The start of a finished call's diff or output."""
     if call["diffs"] and call["status"] == "completed":
@@ -186,9 +198,7 @@ def _details(call: Json) -> list[Text]:
     elif call.get("kind") == "read" and call["status"] == "completed":
         return []
     else:
-        parts = (part["content"] for part in call.get("content", ()) if part["type"] == "content")
-        output = "\n".join(part.get("text", "") for part in parts).strip("\n").splitlines()
-        rows = [Text(inert(line[:_ROW_CHARACTERS]), "dim") for line in output]
+        rows = [Text(inert(line[:_ROW_CHARACTERS]), "dim") for line in _output(call).splitlines()]
         limit = MAX_OUTPUT_ROWS
     if len(rows) > limit + 1:
         rows[limit:] = [Text(f"… {len(rows) - limit} more lines", "dim italic")]
