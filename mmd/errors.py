@@ -19,6 +19,10 @@ class ConfigError(UsageError):
     """A file that the user wrote is wrong."""
 
 
+class UnknownSession(UsageError):
+    """No session has this id."""
+
+
 class Refused(MmError):
     """A hook refused or withheld a question, a relay or an answer."""
 

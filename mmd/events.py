@@ -53,6 +53,8 @@ class CallEnded(_Event, frozen=True, tag="callEnded"):
     failed: bool
     output: str = ""
     diff: Diff | None = None
+    refused: bool = False
+    """By a hook. The user is told why in any case, so `output` need not be shown."""
 
 
 class ContextUsed(_Event, frozen=True, tag="contextUsed"):

@@ -19,10 +19,13 @@ INTERNAL_ERROR = -32603
 
 MAX_REQUESTS_AT_ONCE = 1024
 MAX_UNREAD_BYTES = 2 * MAX_MESSAGE_BYTES
+LAST_READ_SECONDS = 10
+"""How long the other end has, after the hang-up, to read what was sent."""
 
 Handler = Callable[[Any], Awaitable[object]]
 """Takes a message's `params`. A `msgspec.ValidationError` from it means they were invalid."""
 
+_TOO_MANY = f"more than {MAX_REQUESTS_AT_ONCE} requests at once"
 _log = structlog.get_logger()
 
 
@@ -43,13 +46,18 @@ def _failure(request_id: object, error: RpcError) -> dict[str, object]:
     return {"jsonrpc": "2.0", "id": request_id, "error": body}
 
 
+def _id_of(message: object) -> object:
+    found = message.get("id") if isinstance(message, dict) else None
+    return found if type(found) in (str, int, float) else None
+
+
 def _is_request(message: object) -> bool:
     return (
         isinstance(message, dict)
         and message.get("jsonrpc") == "2.0"
         and isinstance(message.get("method"), str)
         and isinstance(message.get("params"), dict | list | None)
-        and type(message.get("id")) in (str, int, float, type(None))
+        and message.get("id") is _id_of(message)
     )
 
 
@@ -106,6 +114,9 @@ class Peer:
         self.cancel_requests()
         if self._tasks:
             await asyncio.wait(self._tasks)
+        transport = self._writer.transport
+        if transport.get_write_buffer_size():
+            asyncio.get_running_loop().call_later(LAST_READ_SECONDS, transport.abort)
         self._writer.close()
 
     def cancel_requests(self) -> None:
@@ -113,8 +124,11 @@ class Peer:
         for task in self._tasks:
             task.cancel()
 
-    async def request(self, method: str, params: object) -> Any:
-        """Call the other end. Raises `RpcError` or `Disconnected`."""
+    async def request(self, method: str, params: object, *, withdraw: bool = False) -> Any:
+        """Call the other end. Raises `RpcError` or `Disconnected`.
+
+        With `withdraw`, the other end is told if the call is cancelled, in ACP's way.
+        """
         if not self._listening:
             raise Disconnected
         request_id = next(self._ids)
@@ -122,6 +136,10 @@ class Peer:
         try:
             self._send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
             return await reply
+        except asyncio.CancelledError:
+            if withdraw and reply.cancelled():
+                self.notify("$/cancel_request", {"requestId": request_id})
+            raise
         finally:
             del self._awaited[request_id]
 
@@ -161,7 +179,7 @@ class Peer:
 
     def _resolve(self, response: dict[str, Any]) -> None:
         request_id = response.get("id")
-        reply = self._awaited.get(request_id) if isinstance(request_id, int) else None
+        reply = self._awaited.get(request_id) if type(request_id) is int else None
         if reply is None or reply.done():
             return
         if isinstance(error := response.get("error"), dict):
@@ -172,19 +190,25 @@ class Peer:
 
     async def _reply(self, message: object) -> None:
         reply: object
-        if isinstance(message, list) and 0 < len(message) <= MAX_REQUESTS_AT_ONCE:
-            reply = list(filter(None, await asyncio.gather(*map(self._answer, message))))
-        else:
+        if not (isinstance(message, list) and message):
             reply = await self._answer(message)
-        if reply:
-            self._send(reply)
+        elif len(message) > MAX_REQUESTS_AT_ONCE:
+            reply = _failure(None, RpcError(INVALID_REQUEST, _TOO_MANY))
+        else:
+            reply = list(filter(None, await asyncio.gather(*map(self._answer, message))))
+        try:
+            if reply:
+                self._send(reply)
+        except UnicodeEncodeError:
+            not_text = "the reply holds a file name that is not UTF-8"
+            self._send(_failure(_id_of(message), RpcError(INTERNAL_ERROR, not_text)))
 
     async def _answer(self, message: Any) -> dict[str, object] | None:
         if _is_response(message):
             self._resolve(message)
             return None
         if not _is_request(message):
-            return _failure(None, RpcError(INVALID_REQUEST, "Invalid Request"))
+            return _failure(_id_of(message), RpcError(INVALID_REQUEST, "Invalid Request"))
         try:
             result = await self._call(message["method"], message.get("params") or {})
             reply = {"jsonrpc": "2.0", "id": message.get("id"), "result": result}
@@ -196,7 +220,7 @@ class Peer:
         if method not in self._handlers:
             raise RpcError(METHOD_NOT_FOUND, "Method not found")
         if self._requests_at_work >= MAX_REQUESTS_AT_ONCE:
-            raise RpcError(INTERNAL_ERROR, f"more than {MAX_REQUESTS_AT_ONCE} requests at once")
+            raise RpcError(INTERNAL_ERROR, _TOO_MANY)
         self._requests_at_work += 1
         try:
             return await self._handlers[method](params)

@@ -21,6 +21,7 @@ MARK_VARIABLE = "MM_PROCESS"
 GRACE_SECONDS = 0.2
 _MARK_ENTRY = f"\0{MARK_VARIABLE}=".encode()
 _KILL_ROUNDS = 20
+_EXEC_SECONDS = 0.1
 
 
 def _mark_of(pid: int) -> bytes:
@@ -77,6 +78,8 @@ def main(daemon_mark: bytes) -> None:
     while orders := os.read(0, 1 << 16):
         *lines, unfinished = (unfinished + orders).split(b"\n")
         reaper.obey(lines)
+    reaper.end((daemon_mark,))
+    time.sleep(_EXEC_SECONDS)  # a child shows no mark until it has started its program
     reaper.end((daemon_mark,))
 
 

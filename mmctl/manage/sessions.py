@@ -52,7 +52,8 @@ def remove(ids: list[str], older_than: int | None, as_json: bool) -> int:
         removed = daemon.call("_mm/prune", {"olderThanSeconds": older_than})["removed"]
     for session in ids:
         try:
-            daemon.call("session/delete", {"sessionId": session})
+            if not daemon.call("session/delete", {"sessionId": session})["_meta"]["mm"]["removed"]:
+                raise Failure(f"there is no stored session {one_line(session)}", contract.BAD_USAGE)
             removed += 1
         except Failure as failure:
             warn(f"mmctl: {failure.message}")

@@ -61,7 +61,7 @@ class _Call:
         self._work, self._equipment, self._call, self._turn = work, equipment, call, turn
         self._id = f"call-{work.span.number}"
         self._view = CallView(excerpt(call.name))
-        self._announced = False
+        self._announced = self._ended = False
         self._context = ""
 
     async def run(self, cut_off: bool) -> None:
@@ -81,10 +81,9 @@ class _Call:
         except (Declined, ToolError) as error:
             outcome = "declined" if isinstance(error, Declined) else "failed"
             self._finish(Output("", str(error)), outcome)
-        except asyncio.CancelledError:
-            if self._announced:
+        finally:
+            if self._announced and not self._ended:  # the turn was cancelled, or has failed
                 self._work.emit(CallEnded(self._id, failed=True, output="cancelled"))
-            raise
 
     def _tool(self) -> Tool:
         name, callees = self._call.name, self._work.session.agent.callees
@@ -165,4 +164,5 @@ class _Call:
         self._announce()
         # What a callee's tools print is the callee's alone: its caller's hooks have not seen it.
         shown = output.error or "" if session.lineage.chain else text
-        work.emit(CallEnded(self._id, failed, shown, None if failed else self._view.diff))
+        diff, self._ended = None if failed else self._view.diff, True
+        work.emit(CallEnded(self._id, failed, shown, diff, refused=outcome == "refused"))

@@ -64,7 +64,7 @@ async def _hooks(work: Work, argument: str) -> str:
 async def _compact(work: Work, argument: str) -> str:
     session = work.session
     async with work.question() as question:
-        before = session.history.tokens
+        question.span.detail, before = "/compact", session.history.tokens
         window = session.model.context_window or max(before * 4, _ASSUMED_WINDOW)
         if not await compact(question, window):
             return "There is nothing to summarise."
@@ -89,6 +89,8 @@ async def _reload(work: Work, argument: str) -> str:
     team = await session.runtime.loader.load(session.agent.file)
     choice = await choose_model(session.runtime, team.top, session.place, session.model_option)
     await lifecycle.reconfigure(session, team, choice)
+    if not session.lineage.chain:
+        session.tree.displays_hooks = team.top.display_hooks
     return f"Reloaded `{session.agent.file}`."
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from mmd.agent.history import text_of, tokens_of
 from mmd.agent.requests import send
 from mmd.agent.work import Work
-from mmd.errors import MmError
+from mmd.errors import ContextOverflow, MmError
 from mmd.messages import (
     AssistantMessage,
     Message,
@@ -21,6 +21,9 @@ from mmd.models.base import Request
 
 # Shares of the window. A request to summarise holds one piece and the summary so far.
 _KEPT, _PIECE, _SUMMARY = 1 / 4, 1 / 2, 1 / 8
+_UNREAD = 1 / 2
+"""The share for the newest results, which the model has yet to read."""
+_SMALLEST_WINDOW = 256
 _SPEAKERS = {UserMessage: "User", AssistantMessage: "Assistant", ToolResult: "Tool"}
 _INSTRUCTIONS = (
     "Summarise this conversation, so that the assistant can carry on from the summary alone. "
@@ -33,20 +36,12 @@ async def compact(
 ) -> bool:
     """Whether there was enough to summarise. The question at work stays word for word."""
     session, messages = work.session, work.session.history.messages
-    start = _start_of_kept(messages, int(window * _KEPT), question) if question else len(messages)
+    start = _start_of_kept(messages, window, question) if question else len(messages)
     older = [message for message in messages[:start] if message is not question]
     if sum(map(tokens_of, older)) < worthwhile:
         return False
     work.doing("summarising the conversation")
-    summary = ""
-    for piece in _pieces(messages[:start], int(window * _PIECE)):
-        text = join(summary and f"Summary of what came before:\n{summary}", piece, _INSTRUCTIONS)
-        request = Request("", [UserMessage(text)], tokens=estimate_tokens(text), shown=False)
-        work.budget.start_request(is_step=False)
-        reply, _ = await send(replace(work, speak=None), request, "summary")
-        if not reply.message.text.strip():
-            raise MmError("the conversation is too long, and the model gave no summary of it")
-        summary = _clipped(reply.message.text, int(window * _SUMMARY))
+    summary = await _summary(work, messages[:start], window)
     summary = f"A summary of the conversation so far:\n{summary}"
     if question and not any(message is question for message in messages[start:]):
         summary = join(summary, f"Carry on with the user's request:\n{question.content}")
@@ -56,12 +51,36 @@ async def compact(
     return True
 
 
-def _start_of_kept(messages: Sequence[Message], room: int, question: UserMessage) -> int:
-    """Where the recent messages start that fit in `room`. A result is never cut from its call."""
-    start = len(messages) - (messages[-1] is question)
+async def _summary(work: Work, messages: Sequence[Message], window: int) -> str:
+    """Text can be denser than estimated, and the window unknown: then try smaller pieces."""
+    while True:
+        try:
+            return await _summary_by_pieces(work, messages, window)
+        except ContextOverflow as overflow:
+            window //= 2
+            if window < _SMALLEST_WINDOW:
+                raise MmError(f"the conversation cannot be summarised: {overflow}") from None
+
+
+async def _summary_by_pieces(work: Work, messages: Sequence[Message], window: int) -> str:
+    summary = ""
+    for piece in _pieces(messages, int(window * _PIECE)):
+        text = join(summary and f"Summary of what came before:\n{summary}", piece, _INSTRUCTIONS)
+        request = Request("", [UserMessage(text)], tokens=estimate_tokens(text), shown=False)
+        work.budget.start_request(is_step=False)
+        reply, _ = await send(replace(work, speak=None), request, "summary")
+        if not reply.message.text.strip():
+            raise MmError("the conversation is too long, and the model gave no summary of it")
+        summary = _clipped(reply.message.text, int(window * _SUMMARY))
+    return summary
+
+
+def _start_of_kept(messages: Sequence[Message], window: int, question: UserMessage) -> int:
+    """Where the recent messages start that stay as they are. A result stays with its call."""
+    start, used = len(messages) - (messages[-1] is question), 0
     for index in reversed(range(len(messages))):
-        room -= tokens_of(messages[index])
-        if room < 0:
+        used += tokens_of(messages[index])
+        if used > window * (_UNREAD if start == len(messages) else _KEPT):
             break
         if not isinstance(messages[index], ToolResult):
             start = index

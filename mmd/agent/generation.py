@@ -27,21 +27,30 @@ async def generate(work: Work, equipment: Equipment, question: UserMessage) -> R
 
 
 async def _generate(work: Work, equipment: Equipment, question: UserMessage) -> Reply:
-    model = work.session.model
+    model, shares = work.session.model, iter(_SHRINKS)
     if window := model.context_window:
-        if _at_least(tokens_of(question)) > window:
-            raise ContextOverflow(f"its context window is {window} tokens")
+        _require_room(question, window)
         if _size(work, equipment) > window * _NEARLY_FULL:
             await compact(work, window, question, worthwhile=window // 10)
-    for share in _SHRINKS:
+    while True:
         try:
             return await _request(work, equipment)
         except ContextOverflow:
-            size = _size(work, equipment)
-            window = int(min(model.context_window or size, size) * share)
-            if not await compact(work, window, question):
+            window = size = _size(work, equipment)
+            if model.context_window:  # the overflow may have told it
+                _require_room(question, model.context_window)
+                window = min(model.context_window, size)
+            for share in shares:
+                if await compact(work, int(window * share), question):
+                    break
+            else:
                 raise
-    return await _request(work, equipment)
+
+
+def _require_room(question: UserMessage, window: int) -> None:
+    """Spares a conversation the summary that could not make its next question fit."""
+    if _at_least(tokens_of(question)) > window:
+        raise ContextOverflow(f"its context window is {window} tokens")
 
 
 def _at_least(estimate: int) -> int:

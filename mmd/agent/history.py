@@ -1,6 +1,8 @@
 """A session's conversation as its model sees it, always valid and always in the journal."""
 
+import asyncio
 from collections.abc import Iterable
+from typing import Self
 
 from mmd.messages import (
     AssistantMessage,
@@ -14,8 +16,9 @@ from mmd.messages import (
 )
 from mmd.store.journal import Journal
 
-_INTERRUPTED = "The call was interrupted. It may have run in part, in full or not at all."
+INTERRUPTED = "The call was interrupted. It may have run in part, in full or not at all."
 _TOKENS_AROUND_A_MESSAGE = 4
+_ENTRIES_AT_ONCE = 256
 
 
 def text_of(message: Message) -> str:
@@ -34,15 +37,22 @@ def tokens_of(message: Message) -> int:
 
 
 class History:
-    def __init__(self, journal: Journal, session_id: str, stored: Iterable[Entry] = ()) -> None:
+    def __init__(self, journal: Journal, session_id: str) -> None:
         self._journal, self._session_id = journal, session_id
         self.messages: list[Message] = []
         self.tokens = 0
         """An estimate for `messages`."""
         self._awaited: dict[str, ToolResult | None] = {}
-        for entry in stored:
-            self._apply(entry)
-        self.close_open_calls()
+
+    @classmethod
+    async def restore(cls, journal: Journal, session_id: str, stored: Iterable[Entry]) -> Self:
+        history = cls(journal, session_id)
+        for count, entry in enumerate(stored, 1):
+            history._apply(entry)
+            if count % _ENTRIES_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        history.close_open_calls()
+        return history
 
     def add(self, entry: Entry) -> None:
         self._journal.add_entry(self._session_id, entry)
@@ -51,7 +61,7 @@ class History:
     def close_open_calls(self) -> None:
         """Give every call a result, so that none is run again and strict servers are content."""
         for call_id in [call_id for call_id, result in self._awaited.items() if result is None]:
-            self.add(ToolResult(call_id, _INTERRUPTED, failed=True))
+            self.add(ToolResult(call_id, INTERRUPTED, failed=True))
 
     def transcript(self) -> str:
         """The questions and answers, without the work between them."""

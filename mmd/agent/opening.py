@@ -15,12 +15,20 @@ from mmd.agent.seat import Seat
 from mmd.agent.session import Lineage, Session, Tree
 from mmd.agent.tickets import Ticket
 from mmd.config.values import Agent, McpServer, Team
-from mmd.errors import UsageError
+from mmd.errors import MmError, UsageError
 from mmd.processes import Place
 from mmd.store.journal import Journal
 from mmd.store.records import SessionKind, SessionRecord
 
 _BUILT_IN = Team(Agent("mm"))
+
+
+async def require_vacant(runtime: Runtime, session_id: str) -> None:
+    """A client that has just gone is no obstacle: its session is about to close."""
+    if (seat := runtime.seats.get(session_id)) and seat.leaving:
+        await seat.vacated.wait()
+    if session_id in runtime.sessions:
+        raise MmError(f"session {session_id} is in use by another client")
 
 
 class Opening(Struct, frozen=True):
@@ -32,7 +40,7 @@ class Opening(Struct, frozen=True):
     depth: int = 0
     """For a session that an mm with another daemon asks."""
 
-    async def open(self, stored: SessionRecord | None = None) -> Seat:
+    async def open(self, stored_id: str | None = None) -> Seat:
         if not (os.path.isabs(self.cwd) and os.path.isdir(self.cwd)):
             raise UsageError(
                 f"the working directory must be an absolute path to a folder: {self.cwd}"
@@ -43,6 +51,7 @@ class Opening(Struct, frozen=True):
                 raise UsageError("an mm that a hook starts must name its agent file")
             if ticket.holder == "tool" and self.settings.relay_only:
                 return Seat(ticket.work.session, self.client, self.settings, borrowed=True)
+        stored = await self._stored(stored_id)
         team = await self._team(stored)
         before = replace(stored) if stored else None
         session = self._joined(ticket, team, stored) if ticket else self._top(team, stored)
@@ -58,15 +67,23 @@ class Opening(Struct, frozen=True):
                 callers,
             )
         )
+        if await self._stored(stored_id) != before:
+            raise MmError(f"session {stored_id} was used by another client meanwhile; try again")
         seat = Seat(session, self.client, self.settings)
         await seat.start(resumed=stored is not None)
         if before:
             _tell_changes(session, before)
         return seat
 
+    async def _stored(self, session_id: str | None) -> SessionRecord | None:
+        if session_id is None:
+            return None
+        await require_vacant(self.runtime, session_id)
+        return self.runtime.archive.session(session_id)
+
     async def _team(self, stored: SessionRecord | None) -> Team:
         named, env = self.settings.agent, self.settings.env
-        if named and not os.path.isabs(named):
+        if named and (not os.path.isabs(named) or "\0" in named):
             raise UsageError(f"the agent file must be an absolute path: {named}")
         if stored:
             if named and os.path.realpath(named) != os.path.realpath(stored.file or "/"):
@@ -107,6 +124,9 @@ class Opening(Struct, frozen=True):
         # The tree's environment, not the command's: it has the keys, and no model can edit it.
         place = replace(caller.place, cwd=os.path.realpath(self.cwd))
         record = stored or lifecycle.new_record(place, team.top, "callee", caller)
+        if (top := self.runtime.sessions.get(caller.journal.tree)) and not top.record.updated:
+            # A sessionStart hook is asking. Only a stored top session can be found and removed.
+            caller.journal.save_session(top.record)
         return Session(caller.tree, record, place, lineage, self.servers)
 
 

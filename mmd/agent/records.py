@@ -12,18 +12,16 @@ from mmd.store.records import SessionRecord, Span
 
 async def list_sessions(runtime: Runtime, limit: int) -> list[Json]:
     live = {session.id: session.record for session in runtime.sessions.values() if session.busy}
-    tops = {record.id: record for record in runtime.archive.recent(limit)}
-    tops |= {record.id: record for record in live.values() if record.parent is None}
-    listed = []
-    for top in sorted(tops.values(), key=lambda record: -record.updated)[:limit]:
-        members = {record.id: record for record in runtime.archive.callees(top.id)}
-        members |= {r.id: r for r in live.values() if r.parent and r.tree == top.id}
-        rows = {r.id: _row(r, r.id in live) for r in (top, *members.values())}
-        for record in members.values():
-            rows.get(record.parent or "", rows[top.id])["callees"].append(rows[record.id])
-        listed.append(rows[top.id])
-        await asyncio.sleep(0)
-    return listed
+    found = {record.id: record for record in await runtime.archive.recent(limit)}
+    found |= {record.id: record for record in live.values() if record.parent is None}
+    tops = sorted(found.values(), key=lambda record: -record.updated)[:limit]
+    rows = {top.id: _row(top, top.id in live) for top in tops}
+    callees = {record.id: record for record in await runtime.archive.callees(list(rows))}
+    callees |= {r.id: r for r in live.values() if r.parent and r.tree in rows}
+    rows |= {record.id: _row(record, record.id in live) for record in callees.values()}
+    for record in callees.values():
+        rows.get(record.parent or "", rows[record.tree])["callees"].append(rows[record.id])
+    return [rows[top.id] for top in tops]
 
 
 def _row(record: SessionRecord, running: bool) -> Json:
@@ -44,9 +42,10 @@ def _row(record: SessionRecord, running: bool) -> Json:
 async def trace(runtime: Runtime, session_id: str | None) -> Json:
     """The spans of a session and of all below it."""
     archive = runtime.archive
-    record = archive.session(session_id) if session_id else next(iter(archive.recent(1)), None)
-    if record is None:
+    found = [archive.session(session_id)] if session_id else await archive.recent(1)
+    if not found:
         raise MmError("there is no stored session yet")
+    (record,) = found
     unfinished = "interrupted"
     if (session := runtime.sessions.get(record.tree)) and session.busy:
         session.journal.commit()

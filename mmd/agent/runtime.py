@@ -35,10 +35,10 @@ class Runtime:
 
     @cached_property
     def database(self) -> Database:
-        """Opened on first use: a store that won't open fails the requests that need it, only."""
+        """A store that won't open fails the requests that need it, and each tries again."""
         return Database(os.path.join(contract.state_dir(), "sessions.db"))
 
-    @property
+    @cached_property
     def archive(self) -> Archive:
         return Archive(self.database)
 
@@ -47,4 +47,4 @@ class Runtime:
             self.peers.close(), self.mcp.close(), self.wasm.close(), self.models.close()
         )
         if "database" in vars(self):
-            self.database.close()
+            await self.database.close()

@@ -20,13 +20,14 @@ from mmd.agent.work import Work
 from mmd.clock import Clock
 from mmd.config.values import Limits
 from mmd.errors import CutOff, LimitReached, MmError, UsageError
-from mmd.events import Notice
 from mmd.messages import AssistantMessage, UserMessage
 
 IDLE_SECONDS = 60
 """After this long a session's history leaves memory, until its next question."""
 
 _Job = Callable[[Work], Awaitable[Answer]]
+_Outcome = Answer | MmError | None
+"""None for a question that was cancelled."""
 _log = structlog.get_logger()
 
 
@@ -41,7 +42,8 @@ class Seat:
         self._idle = asyncio.Event()
         self._idle.set()
         self._dozing: asyncio.TimerHandle | None = None
-        self._closed = False
+        self.leaving = self._closed = False
+        self.vacated = asyncio.Event()
         self._opening_report = Report()
 
     @property
@@ -65,7 +67,11 @@ class Seat:
         self.session.runtime.seats[self.session.id] = self
 
     async def prompt(
-        self, read: Callable[[], Awaitable[str]], outer_limits: Limits | None = None
+        self,
+        read: Callable[[], Awaitable[str]],
+        outer_limits: Limits | None,
+        *,
+        takes_commands: bool,
     ) -> Result:
         """Reading the prompt is part of the turn, so that it can be cancelled."""
         if self._borrowed:
@@ -75,7 +81,7 @@ class Seat:
             text = await read()
             if not text.strip():
                 raise UsageError("the question is empty")
-            name, argument = commands.split(text)
+            name, argument = commands.split(text) if takes_commands else ("", text)
             if name.startswith(commands.ASK_PREFIX):
                 return await _ask_by_command(work, name.removeprefix(commands.ASK_PREFIX), argument)
             if name in commands.COMMANDS:
@@ -87,9 +93,6 @@ class Seat:
 
         return await self._run(job, outer_limits)
 
-    def tell(self, text: str) -> None:
-        self._client.emit(Notice(text))
-
     async def ask(self, callee: str, prompt: str) -> Result:
         if not prompt.strip():
             raise UsageError("the question is empty")
@@ -100,6 +103,11 @@ class Seat:
         if self._cancel_scope and not self._cancel_scope.expired():
             self._cancel_scope.reschedule(0)
 
+    def leave(self) -> None:
+        """The client has gone, and `close` will follow."""
+        self.leaving = True
+        self.cancel()
+
     async def interrupt(self) -> None:
         self.cancel()
         await self._idle.wait()
@@ -107,12 +115,16 @@ class Seat:
     async def close(self) -> None:
         if self._closed:
             return
-        self._closed = True
-        await self.interrupt()
-        if self._dozing:
-            self._dozing.cancel()
-        if self._borrowed:
-            return
+        self.leaving = self._closed = True
+        try:
+            await self.interrupt()
+        finally:
+            if self._dozing:
+                self._dozing.cancel()
+            if not self._borrowed:
+                await self._vacate()
+
+    async def _vacate(self) -> None:
         try:
             ticket = None
             with suppress(MmError):
@@ -120,31 +132,44 @@ class Seat:
             await lifecycle.close(self.session, ticket.work if ticket else None)
         finally:
             del self.session.runtime.seats[self.session.id]
+            self.vacated.set()
 
     async def _run(self, job: _Job, outer_limits: Limits | None = None) -> Result:
-        if self.busy or self._closed:
+        if self.busy or self.leaving:
             raise MmError(f"session {self.session.id} is busy; wait for its answer, or cancel it")
         ticket = self._ticket()
         work = self._work(ticket, outer_limits)
         with ExitStack() as busy:
             self._occupy(busy, ticket)
-            try:
-                async with asyncio.timeout(None) as self._cancel_scope:
-                    outcome: Answer | MmError | None = await job(work)
-            except MmError as error:
-                outcome = error
-            except TimeoutError:
-                outcome = None
-            finally:
-                self._cancel_scope = None
-            try:
-                if self.session.record.updated:
-                    self.session.journal.commit()
-            except MmError as error:
-                outcome = error
+            outcome = self._stored(await self._attempt(job, work))
         result = _result(work, outcome)
         _log.debug("question ended", session=self.session.id, status=result.status)
         return result
+
+    async def _attempt(self, job: _Job, work: Work) -> _Outcome:
+        scope = self._cancel_scope = asyncio.timeout(None)
+        try:
+            async with scope:
+                return await job(work)
+        except Exception as error:
+            if scope.when() is not None:  # whatever a cancel stirs up, the turn was cancelled
+                return None
+            if isinstance(error, MmError):
+                return error
+            raise
+        finally:
+            self._cancel_scope = None
+
+    def _stored(self, outcome: _Outcome) -> _Outcome:
+        """No answer is reported as finished unless the store has it."""
+        try:
+            if self.session.record.updated:
+                self.session.journal.commit()
+        except MmError as error:
+            if isinstance(outcome, Answer):
+                error.partial = outcome.text or ""
+                return error
+        return outcome
 
     def _work(self, ticket: Ticket | None, outer_limits: Limits | None) -> Work:
         speak = self._client.emit if self.settings.stream else None
@@ -201,7 +226,7 @@ async def _ask_by_command(work: Work, callee: str, prompt: str) -> Answer:
         return replace(reply, context=None)
 
 
-def _result(work: Work, outcome: Answer | MmError | None) -> Result:
+def _result(work: Work, outcome: _Outcome) -> Result:
     report, used = work.report, work.budget.used
     if outcome is None:
         return Result(contract.INTERRUPTED, Answer(error="cancelled"), report, "cancelled", used)

@@ -130,7 +130,7 @@ class Session:
         """Have the history in memory."""
         if self._history is None:
             stored = await self.runtime.archive.entries(self.id) if self.record.title else []
-            self._history = History(self.journal, self.id, stored)
+            self._history = await History.restore(self.journal, self.id, stored)
 
     def doze(self) -> None:
         """Let go of what the store also holds."""

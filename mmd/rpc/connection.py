@@ -3,27 +3,25 @@
 import asyncio
 import os
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from functools import partial
 
 import msgspec
 
 from mmctl import contract
 from mmd.agent.client import Settings
-from mmd.agent.opening import Opening
+from mmd.agent.opening import Opening, require_vacant
 from mmd.agent.runtime import Runtime
 from mmd.agent.seat import Seat
 from mmd.config.values import Limits
-from mmd.errors import MmError, UsageError
-from mmd.jsonrpc import Handler, Peer, RpcError
-from mmd.messages import Json
-from mmd.rpc import params, replies
+from mmd.errors import MmError, UnknownSession, UsageError
+from mmd.jsonrpc import Handler, Peer
+from mmd.messages import Json, join
+from mmd.rpc import listing, params, replies
 from mmd.rpc.content import prompt_text
-from mmd.rpc.methods import FAILED, Method, OfSession, handler
+from mmd.rpc.methods import Method, OfSession, failure, handler
 from mmd.rpc.presenter import Presenter
 
 MAX_SESSIONS = 1024
-_SESSIONS_PER_PAGE = 50
 _LAST_ANSWERS_SECONDS = 2
 """How long a client that has stopped sending still gets the answers that it asked for."""
 
@@ -42,7 +40,8 @@ class Connection:
         self._runtime, self._stopping, self._is_idle = runtime, stopping, is_idle
         self.hello = params.Hello()
         self.greeted = False
-        self._writer = writer
+        self._reader, self._writer = reader, writer
+        self._is_mm = False
         self._files = params.FileCapabilities()
         self._seats: dict[str, Seat] = {}
         self._handlers: dict[str, Handler] = {}
@@ -80,19 +79,20 @@ class Connection:
         )
 
     def presenter(self) -> Presenter:
-        return Presenter(self.peer, self.hello, self._files)
+        return Presenter(self.peer, self.hello, self._files, self._is_mm)
 
     async def serve(self) -> None:
         try:
             await self.peer.serve()
         finally:
             for seat in self._seats.values():
-                seat.cancel()
+                seat.leave()
             await self.peer.close(_LAST_ANSWERS_SECONDS)
             await asyncio.gather(*(seat.close() for seat in self._seats.values()))
 
     def hang_up(self) -> None:
         self._writer.close()
+        self._reader.feed_eof()  # closing alone would wait for a client that has stopped reading
 
     def _require_fit(self) -> None:
         if self._stopping.is_set():
@@ -118,6 +118,7 @@ class Connection:
 
     async def _initialize(self, request: params.Initialize) -> Json:
         self._files, self.greeted = request.client_capabilities.fs, True
+        self._is_mm = bool(request.client_info and request.client_info.name == "mm")
         return replies.INITIALIZED
 
     async def _open(
@@ -125,11 +126,14 @@ class Connection:
     ) -> tuple[Seat, Presenter]:
         if len(self._seats) >= MAX_SESSIONS:
             raise MmError(f"a connection can have {MAX_SESSIONS} open sessions; close some")
-        stored = self._runtime.archive.session(stored_id) if stored_id else None
         presenter, servers = self.presenter(), [server.value() for server in request.mcp_servers]
         depth = request.extra("depth", int) or 0
         opening = Opening(self._runtime, presenter, self.settings, request.cwd, servers, depth)
-        seat = await opening.open(stored)
+        try:
+            seat = await opening.open(stored_id)
+        except MmError as error:  # there will be no thread to show the notices in
+            error.args = (join(str(error), *presenter.held_notices()),)
+            raise
         self._seats[seat.session.id] = seat
         return seat, presenter
 
@@ -153,36 +157,15 @@ class Connection:
         return self._opened(seat, presenter)
 
     async def _list(self, request: params.ListSessions) -> Json:
-        try:
-            before = float(request.cursor or "inf")
-        except ValueError:
-            raise UsageError("the cursor is not one that mm gave") from None
-        cwd = request.cwd and os.path.realpath(request.cwd)
-        found = self._runtime.archive.chats(cwd, self._file(), _SESSIONS_PER_PAGE, before)
-        sessions = [
-            {
-                "sessionId": record.id,
-                "cwd": record.cwd,
-                "title": record.title,
-                "updatedAt": datetime.fromtimestamp(record.updated, UTC).isoformat(),
-            }
-            for record in found
-        ]
-        more = {"nextCursor": repr(found[-1].updated)} if len(found) == _SESSIONS_PER_PAGE else {}
-        return {"sessions": sessions, **more}
+        archive = self._runtime.archive
+        return await listing.page(archive, request.cwd, self.hello.agent, request.cursor)
 
     async def _latest(self, request: params.InFolder) -> Json:
-        for record in self._runtime.archive.chats(os.path.realpath(request.cwd), self._file(), 1):
-            return {"sessionId": record.id}
-        of_file = f" of {self.hello.agent}" if self.hello.agent else ""
-        raise MmError(f"there is no conversation{of_file} to continue in {request.cwd}")
-
-    def _file(self) -> str | None:
-        return self.hello.agent and os.path.realpath(self.hello.agent)
+        return await listing.latest(self._runtime.archive, request.cwd, self.hello.agent)
 
     def _seat(self, session_id: str) -> Seat:
         if session_id not in self._seats:
-            raise UsageError(f"session {session_id} is not open on this connection")
+            raise UnknownSession(f"session {session_id} is not open on this connection")
         return self._seats[session_id]
 
     async def _prompt(self, request: params.Prompt) -> Json:
@@ -190,14 +173,16 @@ class Connection:
         presenter = self.presenter().for_session(seat.session.id)
         read = partial(prompt_text, request.prompt, presenter)
         agent = seat.session.agent
-        result = await seat.prompt(read, request.extra("limits", Limits))
+        limits = request.extra("limits", Limits)
+        # What a calling agent's model writes is a question, even if it looks like a command.
+        result = await seat.prompt(read, limits, takes_commands=not self._is_mm)
         if seat.session.agent is not agent:
             presenter.advertise(seat.session.agent)
         summary = replies.summarise(seat, result)
         if result.stop_reason is None:
-            raise RpcError(FAILED, summary["error"], summary)
-        if result.answer.error and result.stop_reason != "cancelled" and not self.hello.events:
-            seat.tell(result.answer.error)
+            raise failure(summary["error"], summary)
+        if result.answer.error and result.stop_reason != "cancelled":
+            presenter.spell_out(result.answer.error)
         return {"stopReason": result.stop_reason, "_meta": {"mm": summary}}
 
     async def _ask(self, request: params.Ask) -> Json:
@@ -205,7 +190,7 @@ class Connection:
         result = await seat.ask(request.agent, request.prompt)
         summary = replies.summarise(seat, result)
         if result.stop_reason != "end_turn":
-            raise RpcError(FAILED, summary["error"], summary)
+            raise failure(summary["error"], summary)
         return summary
 
     async def _cancel(self, request: OfSession) -> None:
@@ -216,12 +201,13 @@ class Connection:
         del self._seats[request.session_id]
         await seat.close()
 
-    async def _delete(self, request: OfSession) -> None:
+    async def _delete(self, request: OfSession) -> Json:
+        """ACP has this succeed for a session that does not exist."""
         if request.session_id in self._seats:
             await self._close(request)
-        record = self._runtime.archive.session(request.session_id)
-        if record.parent:
-            raise UsageError(f"session {record.id} is a callee's; remove {record.tree} instead")
-        if record.id in self._runtime.sessions:
-            raise MmError(f"session {record.id} is open in another client")
-        await self._runtime.archive.remove(record.id)
+        await require_vacant(self._runtime, request.session_id)
+        if record := self._runtime.archive.find(request.session_id):
+            if record.parent:
+                raise UsageError(f"session {record.id} is a callee's; remove {record.tree} instead")
+            await self._runtime.archive.remove(record.id)
+        return {"_meta": {"mm": {"removed": record is not None}}}

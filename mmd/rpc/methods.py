@@ -6,11 +6,14 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from mmd.errors import MmError, UsageError
+from mmctl import contract
+from mmd.errors import MmError, UnknownSession
 from mmd.jsonrpc import INVALID_PARAMS, Handler, RpcError
 from mmd.messages import Json
 
 FAILED = -32001
+"""Not -32000, which would make an editor ask its user to sign in."""
+NOT_FOUND = -32002
 
 P = TypeVar("P")
 Method = tuple[Any, Callable[[Any], Awaitable[object]]]
@@ -30,6 +33,12 @@ class OfSession(Params, frozen=True):
     session_id: str
 
 
+def failure(message: str, data: Json) -> RpcError:
+    """`data` has the exit status that `mm` ends with."""
+    code = INVALID_PARAMS if data["status"] == contract.BAD_USAGE else FAILED
+    return RpcError(code, message, data)
+
+
 def handler(method: Method, precondition: Callable[[], None]) -> Handler:
     params_type, run = method
 
@@ -37,9 +46,10 @@ def handler(method: Method, precondition: Callable[[], None]) -> Handler:
         try:
             precondition()
             result = await run(msgspec.convert(params, params_type))
+        except UnknownSession as error:
+            raise RpcError(NOT_FOUND, str(error), {"status": error.status}) from error
         except MmError as error:
-            code = INVALID_PARAMS if isinstance(error, UsageError) else FAILED
-            raise RpcError(code, str(error), {"status": error.status}) from error
+            raise failure(str(error), {"status": error.status}) from error
         return {} if result is None else result
 
     return handle

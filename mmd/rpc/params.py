@@ -1,6 +1,8 @@
 """The parameters of the session methods. Fields that mm has no use for are ignored."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from mmctl import contract
 from mmd.agent.client import Settings
@@ -11,6 +13,7 @@ from mmd.rpc.methods import OfSession, Params
 
 
 class Hello(Settings, frozen=True):
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     cwd: str = "/"
     events: bool = False
     protocol: int = contract.PROTOCOL
@@ -27,9 +30,14 @@ class _ClientCapabilities(Struct, frozen=True):
     fs: FileCapabilities = FileCapabilities()
 
 
+class _ClientInfo(Struct, frozen=True):
+    name: str = ""
+
+
 class Initialize(Params, frozen=True):
     protocol_version: int
     client_capabilities: _ClientCapabilities = _ClientCapabilities()
+    client_info: _ClientInfo | None = None
 
 
 class _Pair(Struct, frozen=True):

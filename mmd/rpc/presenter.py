@@ -11,7 +11,7 @@ from mmd.agent.client import Approval, Decision
 from mmd.agent.session import Session
 from mmd.config.values import Agent
 from mmd.errors import ToolError
-from mmd.events import Activity, Event, Notice, Progress
+from mmd.events import Activity, CallEnded, Event, Notice, Progress
 from mmd.jsonrpc import Disconnected, Peer, RpcError
 from mmd.messages import Entry, Json
 from mmd.rpc import updates
@@ -34,11 +34,13 @@ class _FileContent(Struct, frozen=True):
 
 
 class Presenter:
-    def __init__(self, peer: Peer, hello: Hello, files: FileCapabilities) -> None:
+    def __init__(self, peer: Peer, hello: Hello, files: FileCapabilities, is_mm: bool) -> None:
+        """`is_mm` is whether the client is an mm that has this one as a callee."""
         self._peer, self._hello = peer, hello
+        self._reads_meta = hello.events or is_mm
         self.can_read, self.can_write = files.read_text_file, files.write_text_file
         self._session_id: str | None = None
-        self._early: list[Json] = []
+        self._early: list[Event] = []
 
     def for_session(self, session_id: str) -> Self:
         self._session_id = session_id
@@ -48,9 +50,18 @@ class Presenter:
         """Send what had to wait until the client knew its session's id."""
         self._session_id = session.id
         early, self._early = self._early, []
-        for update in early:
-            self._update(update)
+        for event in early:
+            self.emit(event)
         self.advertise(session.agent)
+
+    def held_notices(self) -> list[str]:
+        """What a session that failed to open had to say."""
+        return [event.text for event in self._early if isinstance(event, Notice)]
+
+    def spell_out(self, text: str) -> None:
+        """Put in the thread what mm's own clients take from `_meta`."""
+        if not self._reads_meta:
+            self.emit(Notice(text))
 
     def advertise(self, agent: Agent) -> None:
         if self._hello.stream:
@@ -65,18 +76,20 @@ class Presenter:
 
     def emit(self, event: Event) -> None:
         hello = self._hello
+        if isinstance(event, CallEnded) and event.refused and not hello.events:
+            event = msgspec.structs.replace(event, output="")
         is_ours = isinstance(event, Notice | Progress | Activity)
         if hello.events and is_ours:
             if hello.stream or not isinstance(event, Activity):
                 self._peer.notify("_mm/event", event)
-        elif hello.stream:
+        elif hello.stream and self._session_id:
             self._update(updates.of_event(event))
+        elif hello.stream:
+            self._early.append(event)
 
     def _update(self, update: Json | None) -> None:
-        if update and self._session_id:
+        if update:
             self._peer.notify("session/update", {"sessionId": self._session_id, "update": update})
-        elif update:
-            self._early.append(update)
 
     async def approve(self, approval: Approval) -> Decision | None:
         if self._session_id is None:  # a sessionStart hook's `mm` is asking
@@ -100,16 +113,14 @@ class Presenter:
             ],
             "_meta": {"mm": extras},
         }
+        if approval.demand:
+            self.spell_out(f"a hook asks for your approval: {approval.demand}")
         try:
-            result = await self._peer.request("session/request_permission", request)
+            result = await self._peer.request("session/request_permission", request, withdraw=True)
             answer = msgspec.convert(result, _Permission)
             reason = answer.extra("reason", str) or ""
         except (RpcError, Disconnected, msgspec.ValidationError):
             return None
-        except asyncio.CancelledError:
-            if self._hello.events:
-                self._peer.notify("_mm/event", {"type": "approvalWithdrawn"})
-            raise
         choice = answer.outcome.option_id if answer.outcome.outcome == "selected" else None
         return Decision(choice in ("once", "session"), choice == "session", reason)
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from mmd.agent.runtime import Runtime
+from mmd.errors import MmError
 from mmd.rpc.connection import Connection
 from mmd.rpc.management import Management
 
@@ -14,6 +16,8 @@ class Server:
     def __init__(self) -> None:
         self.stopping = asyncio.Event()
         self._runtime = Runtime()
+        with suppress(MmError):  # opening may sync or recover, so do it before anyone is served
+            _ = self._runtime.database
         self._started = time.monotonic()
         self._connections: dict[Connection, asyncio.Task[None] | None] = {}
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from mmd.agent.commands import ASK_PREFIX, COMMANDS
+from mmd.agent.history import INTERRUPTED
 from mmd.agent.session import excerpt
 from mmd.config.values import Agent
 from mmd.events import (
@@ -47,19 +48,22 @@ def of_event(event: Event) -> Json | None:
 
 
 def of_history(entries: Iterable[Entry]) -> Iterator[Json | None]:
-    call_ids: dict[str, str] = {}
+    open_calls: dict[str, str] = {}
     for number, entry in enumerate(entries):
+        apart = {"messageId": f"stored-{number}"}
         if isinstance(entry, UserMessage) and entry.text:
-            yield _chunk("user_message_chunk", entry.text)
+            yield _chunk("user_message_chunk", entry.text) | apart
         elif isinstance(entry, AssistantMessage) and not entry.withheld:
             if entry.text:
-                yield of_event(Text(entry.text))
+                yield _chunk("agent_message_chunk", entry.text) | apart
             for call in entry.calls:
-                call_ids[call.id] = f"stored-{number}-{call.id}"
+                open_calls[call.id] = f"stored-{number}-{call.id}"
                 view = CallView(excerpt(f"{call.name} {call.arguments}"))
-                yield of_event(CallStarted(call_ids[call.id], (), view))
+                yield of_event(CallStarted(open_calls[call.id], (), view))
         elif isinstance(entry, ToolResult):
-            yield of_event(CallEnded(call_ids[entry.call_id], entry.failed, entry.text))
+            yield of_event(CallEnded(open_calls.pop(entry.call_id), entry.failed, entry.text))
+    for call_id in open_calls.values():  # the daemon died in these
+        yield of_event(CallEnded(call_id, True, INTERRUPTED))
 
 
 def commands_of(agent: Agent) -> Json:

@@ -1,63 +1,81 @@
 """Finding, reading and removing what is stored."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
+import math
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 import msgspec
 
-from mmd.errors import UsageError
+from mmd.errors import UnknownSession
 from mmd.messages import Entry
-from mmd.store.database import Database
+from mmd.store.database import Database, Statement
 from mmd.store.records import GuardedEvent, SessionRecord, Span
 
 _EVENTS_PER_PAGE = 128
-_TREES_PER_PAGE = 512
-_MEMBERS = "SELECT ?1 UNION ALL SELECT id FROM sessions WHERE tree = ?1 AND parent IS NOT NULL"
-_REMOVE_TREE = (
-    f"DELETE FROM messages WHERE session IN ({_MEMBERS})",
-    f"DELETE FROM remembered WHERE session IN ({_MEMBERS})",
-    f"DELETE FROM sessions WHERE id IN ({_MEMBERS})",
-    "DELETE FROM spans WHERE tree = ?1",
-    "DELETE FROM guarded_events WHERE tree = ?1",
-)
+_TREES_PER_PAGE = 128
+_ROWS_PER_DELETE = 16
 
 _decode_entry: Callable[[bytes], Entry] = msgspec.json.Decoder(Entry).decode
 _decode_event = msgspec.json.Decoder(GuardedEvent).decode
 
 
+def _some_rows(table: str, column: str, value: str, order: str = "rowid") -> Statement:
+    """Deletes from the end: if it is cut short, what is left is a whole, earlier state."""
+    mine = f"FROM {table} WHERE {column} = ?1"
+    last = f"SELECT {order} {mine} ORDER BY {order} DESC LIMIT {_ROWS_PER_DELETE}"
+    return f"DELETE {mine} AND {order} IN ({last})", (value,)
+
+
+def _removal(sessions: Sequence[tuple[str, str]]) -> Iterator[Statement]:
+    """A top session's row goes last, so that a removal that was cut short can be run again."""
+    for session, tree in sessions:
+        yield _some_rows("messages", "session", session)
+        yield "DELETE FROM remembered WHERE session = ?", (session,)
+        if session == tree:
+            yield _some_rows("guarded_events", "tree", tree)
+            yield _some_rows("spans", "tree", tree, "number")
+        yield "DELETE FROM sessions WHERE id = ?", (session,)
+
+
 class Archive:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._being_removed: set[str] = set()
 
-    def _sessions(self, clauses: str, *values: object) -> list[SessionRecord]:
-        rows = self._database.look_up(f"SELECT * FROM sessions WHERE {clauses}", *values)
-        return [SessionRecord(*row) for row in rows]
+    async def _sessions(self, clauses: str, *values: object) -> list[SessionRecord]:
+        query = f"SELECT * FROM sessions WHERE {clauses}"
+        return await self._database.scan(query, values, SessionRecord)
 
     def find(self, session_id: str) -> SessionRecord | None:
-        return next(iter(self._sessions("id = ?", session_id)), None)
+        rows = self._database.look_up("SELECT * FROM sessions WHERE id = ?", session_id)
+        record = SessionRecord(*rows[0]) if rows else None
+        return record if record and record.tree not in self._being_removed else None
 
     def session(self, session_id: str) -> SessionRecord:
         if record := self.find(session_id):
             return record
-        raise UsageError(f"there is no stored session {session_id}; see `mmctl sessions`")
+        raise UnknownSession(f"there is no stored session {session_id}; see `mmctl sessions`")
 
-    def recent(self, limit: int) -> list[SessionRecord]:
+    async def recent(self, limit: int, before: float = math.inf) -> list[SessionRecord]:
         """Top sessions of any kind, newest first."""
-        return self._sessions("parent IS NULL ORDER BY updated DESC LIMIT ?", limit)
+        clauses = "parent IS NULL AND updated < ? ORDER BY updated DESC LIMIT ?"
+        return await self._sessions(clauses, before, limit)
 
-    def chats(
-        self, cwd: str | None, file: str | None, limit: int, before: float = float("inf")
+    async def chats(
+        self, cwd: str | None, file: str | None, limit: int, before: float = math.inf
     ) -> list[SessionRecord]:
         """Conversations that can be continued, newest first."""
-        indexed = "cwd = ?1" if cwd else "parent IS NULL"
-        return self._sessions(
-            f"{indexed} AND kind = 'chat' AND title != '' AND (?2 IS NULL OR file = ?2)"
-            " AND updated < ?3 ORDER BY updated DESC LIMIT ?4",
+        where = "cwd = ?1" if cwd else "parent IS NULL"
+        of_file = "AND file = ?2" if file else ""
+        return await self._sessions(
+            f"{where} {of_file} AND kind = 'chat' AND title != '' AND updated < ?3"
+            " ORDER BY updated DESC LIMIT ?4",
             *(cwd, file, before, limit),
         )
 
-    def callees(self, tree: str) -> list[SessionRecord]:
-        return self._sessions("tree = ? AND parent IS NOT NULL ORDER BY updated", tree)
+    async def callees(self, trees: Sequence[str]) -> list[SessionRecord]:
+        """The sessions below these top ones, oldest first."""
+        clauses = "tree IN (SELECT value FROM json_each(?)) AND parent IS NOT NULL ORDER BY updated"
+        return await self._sessions(clauses, msgspec.json.encode(trees).decode())
 
     def remembered(self, session_id: str) -> dict[str, str]:
         query = "SELECT callee, conversation FROM remembered WHERE session = ?"
@@ -91,23 +109,25 @@ class Archive:
         return count, read()
 
     async def remove(self, tree: str) -> None:
-        self._delete(tree)
+        await self._erase([tree])
         await self._database.empty_log()
 
     async def prune(self, before: float, in_use: Callable[[str], bool]) -> int:
         """Remove the trees last used before a time, and count them."""
         removed = 0
-        while page := self._sessions(
-            "parent IS NULL AND updated < ? ORDER BY updated DESC LIMIT ?", before, _TREES_PER_PAGE
-        ):
-            for session in page:
-                if not in_use(session.id):
-                    self._delete(session.id)
-                    removed += 1
-                await asyncio.sleep(0)
+        while page := await self.recent(_TREES_PER_PAGE, before):
             before = page[-1].updated
+            # One may have been used while the page was read.
+            trees = [top.id for top in page if not in_use(top.id) and self.find(top.id) == top]
+            await self._erase(trees)
+            removed += len(trees)
         await self._database.empty_log()
         return removed
 
-    def _delete(self, tree: str) -> None:
-        self._database.commit((sql, (tree,)) for sql in _REMOVE_TREE)
+    async def _erase(self, trees: Sequence[str]) -> None:
+        self._being_removed.update(trees)
+        try:
+            callees = [(callee.id, callee.tree) for callee in await self.callees(trees)]
+            await self._database.erase(_removal([*callees, *((tree, tree) for tree in trees)]))
+        finally:
+            self._being_removed.difference_update(trees)

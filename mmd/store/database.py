@@ -1,16 +1,20 @@
 """The SQLite file, and which thread may do what with it.
 
 A commit only appends to the write-ahead log. That survives `kill -9`, waits for no disk, and is
-quick enough for the event loop. Whatever syncs or scans runs in a thread.
+quick enough for the event loop. Whatever scans, deletes or checkpoints runs in a thread.
 """
 
 import asyncio
 import os
 import sqlite3
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
+
+import msgspec
 
 from mmd.errors import MmError
 from mmd.store.migrations import migrate
@@ -21,6 +25,10 @@ Statement = tuple[str, Sequence[Any]]
 _COMMITS_PER_CHECKPOINT = 256
 _MAX_LOG_PAGES = 16384
 """Past this the writer checkpoints by itself, for a log that is never idle never starts over."""
+_LOCK_SECONDS = 5
+_ERASE_SECONDS = 0.002
+"""How long deleting goes on before it commits, since a turn may be waiting to write."""
+_TRIES_TO_EMPTY_LOG, _SECONDS_BETWEEN_TRIES = 20, 0.05
 
 
 class Database:
@@ -38,7 +46,9 @@ class Database:
             self._in_thread = self._connect()
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self._path, _LOCK_SECONDS, isolation_level=None, check_same_thread=False
+        )
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA secure_delete = ON")
         connection.execute(f"PRAGMA journal_size_limit = {_MAX_LOG_PAGES * 4096}")
@@ -48,7 +58,7 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, UnicodeError, msgspec.DecodeError) as error:
             raise MmError(f"cannot use the session store {self._path}: {error}") from error
 
     def commit(self, statements: Iterable[Statement]) -> None:
@@ -65,22 +75,55 @@ class Database:
         with self._explained():
             return self._on_loop.execute(sql, values).fetchall()
 
+    async def _off_loop(self, job: Callable[[], T]) -> T:
+        with self._explained():
+            return await asyncio.get_running_loop().run_in_executor(self._thread, job)
+
     async def scan(self, sql: str, values: Sequence[object], convert: Callable[..., T]) -> list[T]:
         """Any number of rows, each given to `convert` in the store's thread."""
+        return await self._off_loop(
+            lambda: [convert(*row) for row in self._in_thread.execute(sql, values)]
+        )
 
-        def read() -> list[T]:
-            with self._explained():
-                return [convert(*row) for row in self._in_thread.execute(sql, values)]
+    async def erase(self, statements: Iterable[Statement]) -> None:
+        """Repeat each statement until it deletes nothing, in short transactions."""
+        left = deque(statements)
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, read)
+        def erase_some() -> None:
+            with self._in_thread as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                deadline = time.monotonic() + _ERASE_SECONDS
+                while left and time.monotonic() < deadline:
+                    if not connection.execute(*left[0]).rowcount:
+                        left.popleft()
+
+        while left:
+            await self._off_loop(erase_some)
 
     async def empty_log(self) -> None:
         """Leave no copy of deleted rows in the write-ahead log."""
-        await self.scan("PRAGMA wal_checkpoint(PASSIVE)", (), lambda *counts: None)
-        await self.scan("PRAGMA wal_checkpoint(TRUNCATE)", (), lambda *counts: None)
+        for _ in range(_TRIES_TO_EMPTY_LOG):
+            if await self._off_loop(self._truncate_log):
+                return
+            await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+        raise MmError(
+            f"removed, but a copy stays in {self._path}-wal while another program reads the "
+            "store; close that program, then run `mmctl stop`"
+        )
 
-    def close(self) -> None:
-        self._thread.shutdown()
-        with suppress(sqlite3.Error):
-            self._in_thread.close()
-            self._on_loop.close()
+    def _truncate_log(self) -> bool:
+        """Truncating locks writers out, so it gets little to copy, and waits for no reader."""
+        run = self._in_thread.execute
+        run("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        run("PRAGMA busy_timeout = 0")
+        try:
+            ((busy, _, _),) = run("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            run(f"PRAGMA busy_timeout = {_LOCK_SECONDS * 1000}")
+        return not busy
+
+    async def close(self) -> None:
+        self._on_loop.close()
+        with suppress(MmError):  # the last connection to close checkpoints
+            await self._off_loop(self._in_thread.close)
+        self._thread.shutdown(wait=False)

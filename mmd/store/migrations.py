@@ -13,7 +13,8 @@ MIGRATIONS = (
     ) WITHOUT ROWID;
     CREATE INDEX callees ON sessions (tree) WHERE parent IS NOT NULL;
     CREATE INDEX recent ON sessions (updated) WHERE parent IS NULL;
-    CREATE INDEX recent_chats ON sessions (cwd, updated) WHERE kind = 'chat';
+    CREATE INDEX chats ON sessions (cwd, updated) WHERE kind = 'chat' AND title != '';
+    CREATE INDEX chats_of_file ON sessions (cwd, file, updated) WHERE kind = 'chat' AND title != '';
 
     CREATE TABLE messages (session TEXT NOT NULL, body BLOB NOT NULL);
     CREATE INDEX conversations ON messages (session);
