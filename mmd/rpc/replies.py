@@ -46,8 +46,8 @@ def summarise(seat: Seat, result: Result) -> Json:
         "sessionId": seat.session.id,
         "model": seat.session.record.model,
         "usage": msgspec.to_builtins(sum(usage.values(), Usage())) | {"agents": usage},
-        "hooks": result.report.hooks,
+        # The list is for the user, whose own client shows it; here a model would read it.
+        "hooks": [] if seat.joined else result.report.hooks,
         "steps": result.used["steps"],
         "relays": result.used["relays"],
-        "joined": seat.joined,
     }

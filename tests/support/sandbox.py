@@ -98,6 +98,12 @@ class Sandbox:
         log = self.root / "hooks" / f"{name}.py.log"
         return list(map(json.loads, log.read_text().splitlines())) if log.exists() else []
 
+    def stored(self, text):
+        """The files under MM_HOME that hold these bytes."""
+        return [
+            path for path in self.home.rglob("*") if path.is_file() and text in path.read_bytes()
+        ]
+
     def share_cache(self):
         """Use the cache that lasts across tests and runs, for modules that are slow to compile."""
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mm-tests"

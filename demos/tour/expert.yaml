@@ -1,0 +1,2 @@
+systemPrompt: You are a technical expert. Answer in one or two sentences.
+tools: []
