@@ -52,6 +52,7 @@ class Seat:
 
     @property
     def joined(self) -> bool:
+        """Whether the client is a command inside a tree, rather than the user."""
         return self._borrowed or bool(self.session.lineage.chain)
 
     def _ticket(self) -> Ticket | None:
