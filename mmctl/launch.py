@@ -12,6 +12,7 @@ from io import FileIO
 
 from mmctl import contract
 from mmctl.failure import Failure
+from mmctl.locks import daemon_exists, try_lock
 
 START_SECONDS = 60
 _POLL_SECONDS = 0.005
@@ -49,10 +50,10 @@ class Launch:
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             # Racing clients take turns by locking the log, so that only one pays for a start.
-            my_turn = self._child is None and _try_lock(log, fcntl.LOCK_EX)
+            my_turn = self._child is None and try_lock(log, fcntl.LOCK_EX)
             if socket := dial():
                 return socket
-            if my_turn and not _daemon_exists():
+            if my_turn and not daemon_exists():
                 self._spawn()
             self._check_child()
             time.sleep(_POLL_SECONDS)
@@ -76,7 +77,7 @@ class Launch:
         if self._child is None or (status := self._child.poll()) is None:
             return
         self._child = None
-        if not _daemon_exists():
+        if not daemon_exists():
             with _open_log() as log:
                 log.seek(max(self._log_start, log.tell() - _REASON_BYTES))
                 lines = log.readall().decode(errors="replace").splitlines()
@@ -93,20 +94,3 @@ def _make_private_folder(path: str) -> None:
 
 def _open_log() -> FileIO:
     return FileIO(contract.log_path(), "a+", opener=lambda path, flags: os.open(path, flags, 0o600))
-
-
-def _try_lock(file: FileIO, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _daemon_exists() -> bool:
-    """Whether a daemon holds the pid file. It may be starting or stopping."""
-    try:
-        with FileIO(contract.pid_path()) as file:
-            return not _try_lock(file, fcntl.LOCK_SH)
-    except FileNotFoundError:
-        return False

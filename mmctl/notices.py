@@ -18,16 +18,40 @@ def progress_line(event: "Json") -> str:
 
 
 class Notices:
-    def __init__(self) -> None:
+    def __init__(self, command: str = "mm") -> None:
+        self._command = command
         self._announced: set[str] = set()
+        self._has_bar = False
+
+    def __enter__(self) -> "Notices":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def on_notification(self, method: str, params: "Json") -> None:
+        if method == "_mm/event":
+            self.show(params)
 
     def show(self, event: "Json") -> None:
         if event["type"] == "notice":
-            warn(f"mm: {event['text']}")
-        elif event["type"] == "progress" and os.isatty(2):
-            line = progress_line(event) if event["done"] != event["total"] else ""
+            self.clear()
+            warn(f"{self._command}: {event['text']}")
+        elif event["type"] == "progress":
+            self._show_progress(event)
+
+    def clear(self) -> None:
+        if self._has_bar:
+            self._has_bar = False
+            write(2, b"\x1b[K")
+
+    def _show_progress(self, event: "Json") -> None:
+        if event["done"] == event["total"]:
+            self.clear()
+        elif os.isatty(2):
+            self._has_bar = True
             # Wrapping is off while the bar is drawn, so that it stays on one row.
-            write(2, f"\x1b[?7l{line}\x1b[K\r\x1b[?7h".encode())
-        elif event["type"] == "progress" and event["label"] not in self._announced:
+            write(2, f"\x1b[?7l{progress_line(event)}\x1b[K\r\x1b[?7h".encode())
+        elif event["label"] not in self._announced:
             self._announced.add(event["label"])
-            warn(f"mm: {one_line(event['label'])}…")
+            warn(f"{self._command}: {one_line(event['label'])}…")

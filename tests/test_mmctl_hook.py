@@ -92,5 +92,5 @@ def test_a_long_replay_shows_a_bar_on_a_terminal(mm, model):
     options = {"env": mm.environment(), "cwd": mm.cwd, "encoding": "utf-8"}
     with pexpect.spawn("mmctl hook replay guards.yaml --scripts", **options) as terminal:
         shown = terminal.read()
-    assert "█░░░░░░░░░░ 50% replaying" in shown
-    assert shown.endswith("\r\x1b[K2 events replayed, 0 would differ\r\n")
+    assert "━┄┄┄┄┄┄┄┄┄┄  50% replaying" in shown
+    assert shown.endswith("\x1b[K2 events replayed, 0 would differ\r\n")

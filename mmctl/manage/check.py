@@ -6,7 +6,7 @@ from mmctl import contract
 from mmctl.connection import connect
 from mmctl.failure import Failure
 from mmctl.manage.output import BOLD, GREEN, RED, columns, paint, place, show, show_json, words
-from mmctl.manage.progress import Progress
+from mmctl.notices import Notices
 from mmctl.text import inert, one_line, warn
 
 TYPE_CHECKING = False
@@ -23,18 +23,18 @@ def schema(as_json: bool) -> None:
 
 def for_each_file(method: str, files: list[str]) -> "Iterator[Json]":
     """The daemon's report on each file. A bad file has an `error`, and does not stop the rest."""
-    with Progress() as progress:
-        daemon = connect({"events": True}, progress.on_notification)
+    with Notices("mmctl") as notices:
+        daemon = connect({"events": True}, notices.on_notification)
         for file in map(os.path.abspath, files):
             try:
                 report = {"error": None} | daemon.call(method, {"file": file})
             except Failure as failure:
                 if failure.status != contract.BAD_USAGE:
                     raise
-                progress.clear()
+                notices.clear()
                 warn(f"mmctl: {failure.message}")
                 report = {"error": failure.message}
-            progress.clear()
+            notices.clear()
             yield {"file": file} | report
 
 

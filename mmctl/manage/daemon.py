@@ -1,6 +1,5 @@
 """`mmctl status`, `start` and `stop`."""
 
-import fcntl
 import os
 import select
 import signal
@@ -10,6 +9,7 @@ from contextlib import suppress
 from mmctl import contract
 from mmctl.connection import connect
 from mmctl.failure import Failure, NotRunning
+from mmctl.locks import daemon_exists
 from mmctl.manage.output import columns, duration, place, show, show_json
 from mmctl.text import one_line, warn
 
@@ -25,7 +25,7 @@ def status(as_json: bool) -> int:
     # The lock comes first: under systemd, merely connecting starts the daemon.
     for pause in _START_PAUSES:
         time.sleep(pause)
-        if not _is_locked():
+        if not daemon_exists():
             break
         with suppress(NotRunning):  # it has the lock, and is about to listen or to exit
             state = connect({}, start=False).call("_mm/status")
@@ -46,7 +46,7 @@ def start() -> None:
 
 def stop() -> None:
     """By signal, which a daemon of any version obeys."""
-    if not _is_locked():
+    if not daemon_exists():
         show("mmd is not running")
         return
     with suppress(ProcessLookupError):
@@ -58,15 +58,6 @@ def stop() -> None:
     show("mmd has stopped")
 
 
-def _is_locked() -> bool:
-    try:
-        with open(contract.pid_path(), "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, FileNotFoundError) as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
-
 def _lock_holder() -> int:
     """The pid in the file, once that process is seen to have the file open.
 
@@ -75,7 +66,7 @@ def _lock_holder() -> int:
     path = contract.pid_path()
     for pause in _START_PAUSES:
         time.sleep(pause)
-        if not _is_locked():
+        if not daemon_exists():
             raise ProcessLookupError
         with suppress(OSError, ValueError), open(path) as file:
             pid = int(file.read())

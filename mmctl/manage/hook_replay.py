@@ -15,7 +15,7 @@ from mmctl.manage.output import (
     show_json,
     words,
 )
-from mmctl.manage.progress import Progress
+from mmctl.notices import Notices
 from mmctl.text import one_line
 
 TYPE_CHECKING = False
@@ -30,15 +30,15 @@ def replay(file: str, since: int | None, scripts: bool, as_json: bool) -> None:
 
     def on_notification(method: str, params: "Json") -> None:
         if method != "_mm/difference":
-            progress.on_notification(method, params)
+            notices.on_notification(method, params)
         elif as_json:
             differences.append(params)
         else:
-            progress.clear()
+            notices.clear()
             show(*_describe(params))
 
     query = {"file": os.path.abspath(file), "scripts": scripts, "sinceSeconds": since}
-    with Progress() as progress:
+    with Notices("mmctl") as notices:
         result = connect({"events": True}, on_notification).call("_mm/hook_replay", query)
     if as_json:
         show_json(result | {"differences": differences})

@@ -1,0 +1,23 @@
+"""File locks, by which clients know of a daemon without connecting to it."""
+
+import fcntl
+from io import FileIO
+
+from mmctl import contract
+
+
+def try_lock(file: FileIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def daemon_exists() -> bool:
+    """Whether a daemon holds the pid file. It may be starting or stopping."""
+    try:
+        with FileIO(contract.pid_path()) as file:
+            return not try_lock(file, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
