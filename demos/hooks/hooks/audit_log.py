@@ -1,4 +1,4 @@
-"""preToolCall and postToolCall hook: append one line per event to logs/hooks-audit.jsonl."""
+"""A hook for tool calls and relays: append one line per event to logs/hooks-audit.jsonl."""
 
 import json
 import os
@@ -9,18 +9,21 @@ from secret_filter import mask
 
 
 def main() -> None:
-    """Record who called what. Outputs and file contents stay out of the log."""
+    """Record who called what. Outputs, file contents, questions and answers stay out."""
     event = json.load(sys.stdin.buffer)
-    arguments = event["tool"]["input"]
+    tool, ask = event.get("tool", {}), event.get("ask", {})
+    arguments = tool.get("input", {})
     command, path = arguments.get("command"), arguments.get("path")
     entry = {
         "time": int(time.time()),
         "event": event["event"],
         "sessionId": event["sessionId"],
         "agent": event["agent"],
-        "tool": event["tool"]["name"],
+        "tool": tool.get("name"),
         "command": mask(command, **event.get("config", {})) if isinstance(command, str) else None,
         "path": path if isinstance(path, str) else None,
+        "callee": ask.get("agent"),
+        "via": ask.get("via"),
         "error": event.get("error"),
         "durationMs": event.get("durationMs"),
     }

@@ -1,5 +1,5 @@
-//! preToolCall and postToolCall hook: appends one line per event to logs/hooks-audit.jsonl.
-//! Outputs and file contents stay out of the log.
+//! A hook for tool calls and relays: appends one line per event to logs/hooks-audit.jsonl.
+//! Outputs, file contents, questions and answers stay out of the log.
 
 const std = @import("std");
 const wasi = std.os.wasi;
@@ -39,7 +39,8 @@ const Event = struct {
     event: t.Text,
     sessionId: t.Text,
     agent: t.Text,
-    tool: struct { name: t.Text, input: struct { command: Argument = .{}, path: Argument = .{} } },
+    tool: struct { name: ?t.Text = null, input: struct { command: Argument = .{}, path: Argument = .{} } = .{} } = .{},
+    ask: struct { agent: ?t.Text = null, via: ?t.Text = null } = .{},
     @"error": ?t.Text = null,
     durationMs: ?Number = null,
     config: secrets.Config = .{},
@@ -60,6 +61,8 @@ fn record(event: Event) !void {
         .tool = event.tool.name,
         .command = if (event.tool.input.command.text) |command| try secrets.mask(command, event.config) else null,
         .path = event.tool.input.path.text,
+        .callee = event.ask.agent,
+        .via = event.ask.via,
         .@"error" = event.@"error",
         .durationMs = event.durationMs,
     });
