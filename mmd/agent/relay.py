@@ -78,7 +78,7 @@ async def _send(work: Work, callee: Callee, ask: Json, context: str) -> tuple[st
     """What the callee said, and how it failed if it did."""
     prompt = ask["prompt"]
     if ask["transcript"]:
-        prompt = join("The conversation so far:", ask["transcript"], f"The question: {prompt}")
+        prompt = join(prompt, "For context, the conversation that led here:", ask["transcript"])
     try:
         work.budget.start_relay(work.session.lineage.depth + 1)
         work.doing(f"asking {callee.name}")
