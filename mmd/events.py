@@ -24,6 +24,8 @@ class CallView(Struct, frozen=True):
     input: Any = None
     path: str | None = None
     diff: Diff | None = None
+    more_diffs: tuple[Diff, ...] = ()
+    """A call of a `command:` callee can change several files."""
 
 
 class _Event(Struct, frozen=True, rename="camel", tag_field="type"):

@@ -50,17 +50,18 @@ def diff_lines(diff: dict[str, Any]) -> Iterator[Text]:
 
 
 def call_lines(tool: str, title: str, call: dict[str, Any]) -> Iterator[Text]:
-    """A call's diffs, or else each of its arguments."""
+    """A call's diffs and arguments. For mm's own file tools, the diff says it all."""
     if diffs := diffs_of(call):
         for diff in diffs:
             yield exact(diff["path"].removeprefix(f"{working_directory()}/"), "bold")
             yield from diff_lines(diff)
-        return
+        if tool in ("write", "edit"):
+            return
     arguments = call.get("rawInput") or {}
     if not isinstance(arguments, dict):
         arguments = {"input": arguments}
     if title not in arguments.values():
-        yield exact(title)
+        yield from map(exact, title.split("\n"))
     for name, value in arguments.items():
         source = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         lines = [exact(line, "bold") for line in source.split("\n")]

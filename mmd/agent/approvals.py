@@ -16,6 +16,10 @@ from mmd.tools.rules import allows, session_rule
 class Declined(MmError):
     """The user said no, or could not be asked."""
 
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(join(message, reason))
+        self.reason = reason
+
 
 async def require_approval(
     work: Work, call_id: str, tool: str, action: Action, view: CallView, verdict: Verdict
@@ -59,5 +63,5 @@ async def ask_user(
         work.session.notify(f"not run, since nobody is there to approve it: {title} ({remedy})")
         raise Declined("The call was not run: it needs approval, and nobody is there to give it.")
     if not decision.allowed:
-        raise Declined(join("The user declined this call.", decision.reason))
+        raise Declined("The user declined this call.", decision.reason)
     return decision

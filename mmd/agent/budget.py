@@ -20,9 +20,15 @@ class Budget:
         self._chain: tuple[Budget, ...] = (self, *above._chain) if above else (self,)
         self._used = dict.fromkeys(_COUNTED, 0)
 
-    def start_request(self, *, is_step: bool = True) -> None:
-        self._require("tokens")
+    def require_tokens(self, uncounted: int = 0) -> None:
+        self._require("tokens", uncounted)
+
+    def require_request(self) -> None:
+        self.require_tokens()
         self._require("steps")
+
+    def start_request(self, *, is_step: bool = True) -> None:
+        self.require_request()
         self._count("steps", is_step)
 
     def start_relay(self, depth: int) -> None:
@@ -53,11 +59,11 @@ class Budget:
                     left[name] = max(0, min(limit - used, left.get(name, limit)))
         return Limits(**left)
 
-    def _require(self, name: str) -> None:
+    def _require(self, name: str, uncounted: int = 0) -> None:
         for budget in self._chain:
-            limit = getattr(budget._limits, name)
-            if limit is not None and budget._used[name] >= limit:
-                raise spent(budget._agent, name, limit, budget._used[name])
+            limit, used = getattr(budget._limits, name), budget._used[name] + uncounted
+            if limit is not None and used >= limit:
+                raise spent(budget._agent, name, limit, used)
 
     def _count(self, name: str, amount: int) -> None:
         for budget in self._chain:

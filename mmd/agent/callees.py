@@ -21,7 +21,11 @@ async def _ask_in_time(
 ) -> str:
     if callee.path is None:
         return await foreign.ask(work, callee, join(prompt, context), memory)
-    session = memory.session if memory and memory.session else await _open(work, callee, memory)
+    if memory and memory.session:
+        session = memory.session
+        await _catch_up(session, work.session, callee.path)
+    else:
+        session = await _open(work, callee, memory)
     try:
         async with work.clock.limit(callee.timeout):
             return await _answer(Work.start(session, work, work.speak), prompt, context)
@@ -38,6 +42,15 @@ async def _answer(work: Work, prompt: str, context: str) -> str:
 
     async with work.question() as question:
         return await answer(question, prompt, context)
+
+
+async def _catch_up(session: Session, caller: Session, path: str) -> None:
+    """A remembered callee follows its caller's `/reload` and `/model`, and keeps its history."""
+    agent = caller.team.member(path)
+    model, lineage = agent.model or caller.model_choice, lifecycle.below(caller)
+    outdated = session.team is not caller.team or session.lineage.guards is not lineage.guards
+    if outdated or model != session.model_choice:
+        await lifecycle.reconfigure(session, caller.team, model, agent, lineage)
 
 
 async def _open(work: Work, callee: Callee, memory: Memory | None) -> Session:

@@ -88,7 +88,7 @@ async def _reload(work: Work, argument: str) -> str:
         return "The built-in agent has no file to reload."
     team = await session.runtime.loader.load(session.agent.file)
     choice = await choose_model(session.runtime, team.top, session.place, session.model_option)
-    await lifecycle.reconfigure(session, team, choice)
+    await lifecycle.reconfigure(session, team, choice, team.top, session.lineage)
     if not session.lineage.chain:
         session.tree.displays_hooks = team.top.display_hooks
     return f"Reloaded `{session.agent.file}`."

@@ -76,15 +76,17 @@ async def start(session: Session, above: Work | None, *, resumed: bool) -> Repor
     return work.report
 
 
-async def reconfigure(session: Session, team: Team, model: ModelChoice) -> None:
+async def reconfigure(
+    session: Session, team: Team, model: ModelChoice, agent: Agent, lineage: Lineage
+) -> None:
     """Give a session new files. The callees that it remembers get them when next asked."""
-    agent = team.top
     await prepare_hooks(agent.hooks, session.runtime.wasm, session.tree.client.emit)
+    session.lineage = lineage
     session.configure(team, agent)
     session.use_model(model)
     for notice in agent.notices:
         session.notify_once(notice)
-    await _close_callees(session)
+    _release_processes(session)
 
 
 async def close(session: Session, above: Work | None) -> None:
@@ -109,13 +111,17 @@ async def _close_callees(session: Session) -> None:
         if memory.session:
             callee, memory.session = memory.session, None
             await close(callee, None)
-        elif memory.conversation:
-            await session.runtime.peers.set_aside(memory.conversation)
+
+
+def _release_processes(session: Session) -> None:
+    for key in session.memories:
+        session.runtime.peers.release((session.id, key))
 
 
 def _release(session: Session) -> None:
     session.runtime.sessions.pop(session.id, None)
     session.scope.close()
+    _release_processes(session)
     for memory in session.memories.values():
         if memory.session:
             _release(memory.session)

@@ -2,21 +2,25 @@
 
 import asyncio
 from collections.abc import Mapping
+from subprocess import DEVNULL
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from mmctl.contract import minimal_environment
 from mmd.agent.guards import consult, enforce
-from mmd.agent.session import excerpt
 from mmd.agent.work import Work
 from mmd.errors import MmError
 from mmd.hooks.chain import matching
 from mmd.messages import UserMessage
 from mmd.models.base import Reply
+from mmd.processes import Place, Scope, describe_exit, python_command
 
 _SCHEMA_RETRIES = 2
 _DENIALS_TO_WORK_ON = 3
+_CHECK_SECONDS = 5
+_SLOW_KEYWORDS = (b'"pattern"', b'"patternProperties"', b'"uniqueItems"')
 
 
 class Review:
@@ -33,6 +37,8 @@ class Review:
         """The answer if it stands, or None once the model has been told why it does not."""
         session, text = self._work.session, reply.message.text
         if self._schema is not None:
+            if reply.cut_off:  # even what happens to parse is not the whole answer
+                raise MmError("the answer was cut off by the model's token limit")
             text = _without_fence(text)
         stands = False
         try:
@@ -48,12 +54,12 @@ class Review:
     async def _misfit(self, text: str) -> str | None:
         if self._schema is None:
             return None
-        if (problem := await asyncio.to_thread(_check, text, self._schema)) is None:
+        if (problem := await _check(text, self._schema, self._work.session.scope)) is None:
             return None
         self._misfits += 1
         rule, detail = problem
         if self._misfits > _SCHEMA_RETRIES:
-            raise MmError(f"{self._misfits} answers in a row did not fit outputSchema: {rule}")
+            raise MmError(f"{self._misfits} answers did not fit outputSchema: {rule}")
         return (
             f"Your answer does not fit the schema: {rule}. {detail}\nAnswer again, in JSON alone."
         )
@@ -80,17 +86,26 @@ def _without_fence(text: str) -> str:
     return text
 
 
-def _check(text: str, schema: Mapping[str, Any]) -> tuple[str, str] | None:
-    """The rule that is broken, which quotes nothing of the answer, and the details, which do."""
-    from jsonschema import Draft202012Validator, exceptions, validators
+async def _check(text: str, schema: Mapping[str, Any], scope: Scope) -> tuple[str, str] | None:
+    """A regular expression or a comparison of all pairs can run for ever: a child can be ended."""
+    written = msgspec.json.encode(schema)
+    if not any(keyword in written for keyword in _SLOW_KEYWORDS):
+        from mmd.agent.schema_check import check  # jsonschema is slow to import
 
+        return await asyncio.to_thread(check, text, schema)
+    command, output = python_command("mmd.agent.schema_check"), bytearray()
+    place, job = Place("/", minimal_environment()), msgspec.json.encode([text, schema])
     try:
-        document = msgspec.json.decode(text)
-        validator = validators.validator_for(schema, Draft202012Validator)(schema)
-        error = exceptions.best_match(validator.iter_errors(document))
-    except (msgspec.DecodeError, RecursionError) as problem:
-        return "it is not JSON", str(problem)
-    if error is None:
-        return None
-    rule = "/".join(map(str, error.absolute_schema_path))
-    return f"it breaks the rule at {rule}", f"At {error.json_path}: {excerpt(error.message)}"
+        async with asyncio.timeout(_CHECK_SECONDS):
+            status = await scope.run(
+                command, place, stdin=job, stdout=output.extend, stderr=DEVNULL
+            )
+    except TimeoutError:
+        raise MmError(
+            f"checking the answer against outputSchema took over {_CHECK_SECONDS} s; "
+            "look for a `pattern` that backtracks"
+        ) from None
+    if status:
+        raise MmError(f"the check of the answer against outputSchema {describe_exit(status)}")
+    problem: tuple[str, str] | None = msgspec.json.decode(output, type=tuple[str, str] | None)
+    return problem

@@ -68,11 +68,7 @@ class Seat:
         self.session.runtime.seats[self.session.id] = self
 
     async def prompt(
-        self,
-        read: Callable[[], Awaitable[str]],
-        outer_limits: Limits | None,
-        *,
-        takes_commands: bool,
+        self, read: Callable[[], Awaitable[str]], outer_limits: Limits | None = None
     ) -> Result:
         """Reading the prompt is part of the turn, so that it can be cancelled."""
         if self._borrowed:
@@ -82,7 +78,7 @@ class Seat:
             text = await read()
             if not text.strip():
                 raise UsageError("the question is empty")
-            name, argument = commands.split(text) if takes_commands else ("", text)
+            name, argument = commands.split(text)
             if name.startswith(commands.ASK_PREFIX):
                 return await _ask_by_command(work, name.removeprefix(commands.ASK_PREFIX), argument)
             if name in commands.COMMANDS:

@@ -1,75 +1,116 @@
 """Keeps `command:` callees warm between relays."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 
-from mmd.errors import ProcessError
-from mmd.peers.process import AgentProcess, Launch
+from mmd.peers.process import AgentProcess, Keeper, Launch
 
 IDLE_SECONDS = 600
 MAX_IDLE = 64
-MAX_OPEN_CONVERSATIONS = 256
-"""An agent that cannot close a conversation is started anew once it holds this many."""
+"""Besides those that hold the conversation of an open session."""
+MAX_UNCLOSED_CONVERSATIONS = 256
+"""An agent that cannot close a conversation is started anew once it has had this many."""
 
 
 class PeerPool:
-    """A process serves one relay at a time, so its token, stderr and fate are that one's."""
+    """A process serves one relay at a time, so its token, stderr and fate are that one's.
+
+    One that holds a remembered conversation is reserved for it until `release`.
+    """
 
     def __init__(self, new_token: Callable[[], str]) -> None:
         self._new_token = new_token
         self._idle: dict[AgentProcess, asyncio.TimerHandle] = {}
-        self._leased: dict[AgentProcess, asyncio.Event] = {}
-        self._stopping: set[asyncio.Task[None]] = set()
+        self._busy: dict[AgentProcess, asyncio.Event] = {}
+        self._tidying: set[AgentProcess] = set()
+        self._reserved: dict[Keeper, AgentProcess] = {}
+        self._chores: set[asyncio.Task[None]] = set()
 
     def commands(self) -> list[str]:
-        return sorted({process.launch.command for process in (*self._idle, *self._leased)})
+        running = (process for process in (*self._idle, *self._busy) if process.usable)
+        return sorted({process.launch.command for process in running})
 
     @asynccontextmanager
-    async def lease(self, launch: Launch, conversation: str | None) -> AsyncIterator[AgentProcess]:
-        """The process that has `conversation` open, else any like it, else one not yet started."""
-        while holder := next((p for p in self._leased if conversation in p.conversations), None):
-            await self._leased[holder].wait()
-        fitting = [process for process in self._idle if process.usable and process.launch == launch]
-        holding = [process for process in fitting if conversation in process.conversations]
-        process = (holding or fitting or [AgentProcess(launch, self._new_token())])[-1]
-        async with self._held(process):
+    async def lease(self, launch: Launch, keeper: Keeper | None) -> AsyncIterator[AgentProcess]:
+        """The process with the conversation of `keeper`, else a free one, else one to start."""
+        while awaited := self._worth_waiting_for(launch, keeper):
+            await self._busy[awaited].wait()
+        process = self._choose(launch, keeper)
+        self._take(process)
+        try:
             yield process
+        finally:
+            if keeper and keeper in process.kept:
+                self._reserved[keeper] = process
+            self._give_back(process)
 
-    async def set_aside(self, conversation: str) -> None:
-        for process in [p for p in self._idle if conversation in p.conversations][:1]:
-            async with self._held(process):
-                await process.set_aside(conversation)
+    def release(self, keeper: Keeper) -> None:
+        """Let other relays have the process that `keeper` has reserved."""
+        process = self._reserved.pop(keeper, None)
+        if process and process in self._idle:
+            self._take(process)
+            self._tidying.add(process)
+            self._in_background(self._tidy(process, keeper))
 
-    @asynccontextmanager
-    async def _held(self, process: AgentProcess) -> AsyncIterator[None]:
+    async def close(self) -> None:
+        while self._idle or self._chores:
+            for process in list(self._idle):
+                self._retire(process)
+            await asyncio.wait(self._chores)
+
+    def _worth_waiting_for(self, launch: Launch, keeper: Keeper | None) -> AgentProcess | None:
+        for process in self._busy:
+            if (keeper in process.kept or process in self._tidying) and process.launch == launch:
+                return process
+        return None
+
+    def _choose(self, launch: Launch, keeper: Keeper | None) -> AgentProcess:
+        fitting = [process for process in self._idle if process.usable and process.launch == launch]
+        holding = [process for process in fitting if keeper in process.kept]
+        free = [process for process in fitting if not self._is_reserved(process)]
+        return (holding or free or [AgentProcess(launch, self._new_token())])[-1]
+
+    def _is_reserved(self, process: AgentProcess) -> bool:
+        return process.usable and any(self._reserved.get(k) is process for k in process.kept)
+
+    async def _tidy(self, process: AgentProcess, keeper: Keeper) -> None:
+        try:
+            await process.set_aside(keeper)
+        finally:
+            self._tidying.discard(process)
+            self._give_back(process)
+
+    def _take(self, process: AgentProcess) -> None:
         if timer := self._idle.pop(process, None):
             timer.cancel()
-        self._leased[process] = asyncio.Event()
-        healthy = True
-        try:
-            yield
-        except ProcessError:
-            healthy = False
-            raise
-        finally:
-            self._leased.pop(process).set()
-            if healthy and process.usable and len(process.conversations) < MAX_OPEN_CONVERSATIONS:
-                loop = asyncio.get_running_loop()
-                self._idle[process] = loop.call_later(IDLE_SECONDS, self._retire, process)
-                if len(self._idle) > MAX_IDLE:
-                    self._retire(next(iter(self._idle)))
-            else:
-                self._retire(process)
+        self._busy[process] = asyncio.Event()
+
+    def _give_back(self, process: AgentProcess) -> None:
+        self._busy.pop(process).set()
+        worn = process.unclosed >= MAX_UNCLOSED_CONVERSATIONS and not self._is_reserved(process)
+        if worn or not process.usable:
+            self._retire(process)
+            return
+        self._idle[process] = asyncio.get_running_loop().call_later(
+            IDLE_SECONDS, self._expire, process
+        )
+        if len(self._idle) > MAX_IDLE:
+            spare = [process for process in self._idle if not self._is_reserved(process)]
+            if len(spare) > MAX_IDLE:
+                self._retire(spare[0])
+
+    def _expire(self, process: AgentProcess) -> None:
+        """A conversation that would be lost keeps its process; `release` sets the timer anew."""
+        if process.can_reopen or not self._is_reserved(process):
+            self._retire(process)
 
     def _retire(self, process: AgentProcess) -> None:
         if timer := self._idle.pop(process, None):
             timer.cancel()
-        task = asyncio.create_task(process.stop())
-        self._stopping.add(task)
-        task.add_done_callback(self._stopping.discard)
+        self._in_background(process.stop())
 
-    async def close(self) -> None:
-        for process in list(self._idle):
-            self._retire(process)
-        await asyncio.gather(*self._stopping)
+    def _in_background(self, chore: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(chore)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)

@@ -1,7 +1,6 @@
 """One running ACP agent, which serves one relay at a time."""
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,172 +10,192 @@ from mmctl import contract
 from mmd.errors import ProcessError
 from mmd.jsonrpc import Disconnected, Peer, RpcError
 from mmd.messages import Json
-from mmd.peers.wire import Ending, Listener, answer_permission, deliver, read_ending
+from mmd.peers import wire
 from mmd.processes import Place, Scope, Tail, describe_exit
 
 _AUTH_REQUIRED = -32000
 _GRACE_SECONDS = 0.4
 """For a cancelled turn to end, a conversation to close, or a dying process to exit."""
 
+Keeper = tuple[str, str]
+"""A session and its callee. An agent's own ids won't do: two processes may give out the same."""
+
 
 class Launch(Struct, frozen=True):
     command: str
     place: Place
+    cwd: str
+    """Where the agent is told to work, which may be on another machine."""
 
 
 class AgentProcess:
     def __init__(self, launch: Launch, token: str) -> None:
         self.launch, self.token = launch, token
-        self.conversations: set[str] = set()
-        """Those that it has open."""
+        self.kept: dict[Keeper, str] = {}
+        """The remembered conversations that it has open."""
+        self.unclosed = 0
+        self.traits = wire.Traits()
         self._scope, self._stderr = Scope(), Tail()
         self._peer: Peer | None = None
-        self._capabilities: Mapping[str, Any] = {}
-        self._turn: tuple[str, Listener] | None = None
-        self._stopped = self._noisy = False
-        self._greeted = False
+        self._turn: tuple[str, wire.Listener] | None = None
+        self._greeted = self._broken = self._noisy = False
 
     @property
     def usable(self) -> bool:
-        return self._greeted and not (self._stopped or self._serving.done())
-
-    async def start(self) -> None:
-        place = self.launch.place.with_env({contract.TOKEN_VARIABLE: self.token})
-        self._child, reader, writer = await self._scope.converse(
-            ("/bin/sh", "-c", self.launch.command),
-            place,
-            stderr=self._stderr,
-            line_limit=contract.MAX_MESSAGE_BYTES,
-        )
-        handlers = {"session/update": self._update, "session/request_permission": self._permit}
-        self._peer = Peer(reader, writer, handlers, on_noise=self._noise)
-        self._serving = asyncio.create_task(self._peer.serve())
-        greeting = {
-            "protocolVersion": contract.ACP_VERSION,
-            "clientCapabilities": {
-                "fs": {"readTextFile": False, "writeTextFile": False},
-                "terminal": False,
-            },
-            "clientInfo": {"name": "mm", "version": contract.VERSION},
-        }
-        reply = await self._request("initialize", greeting)
-        if reply.get("protocolVersion") != contract.ACP_VERSION:
-            raise self.failure(f"does not speak version {contract.ACP_VERSION} of ACP")
-        self._capabilities = _object(reply.get("agentCapabilities"))
-        self._greeted = True
-
-    def failure(self, cause: str) -> ProcessError:
-        return ProcessError(cause, str(self._stderr))
-
-    def _offers(self, capability: str) -> bool:
-        return _object(self._capabilities.get("sessionCapabilities")).get(capability) is not None
+        return self._greeted and not (self._broken or self._serving.done())
 
     @property
-    def _reopening_method(self) -> str | None:
-        if self._offers("resume"):
-            return "session/resume"
-        return "session/load" if self._capabilities.get("loadSession") else None
+    def can_reopen(self) -> bool:
+        return self.traits.reopening_method is not None
 
-    async def open(self, earlier: str | None, meta: Json) -> str:
+    async def open(self, keeper: Keeper | None, earlier: str | None, meta: Json) -> str:
         """The `earlier` conversation if the agent still has it, else a new one."""
-        if earlier and earlier in self.conversations:
+        self._stderr = Tail()  # what it wrote before is another relay's
+        if keeper and earlier and self.kept.get(keeper) == earlier:
             return earlier
-        params = {"cwd": self.launch.place.cwd, "mcpServers": [], "_meta": meta}
-        conversation = None
-        if earlier and (method := self._reopening_method):
-            with suppress(ProcessError):
-                await self._request(method, params | {"sessionId": earlier})
-                conversation = earlier
-        conversation = conversation or (await self._request("session/new", params)).get("sessionId")
-        if not isinstance(conversation, str):
-            raise self.failure("opened no session")
-        self.conversations.add(conversation)
+        try:
+            if not self._greeted:
+                await self._start()
+            conversation = await self._open(earlier, meta)
+        except BaseException:
+            self._broken |= not self.kept  # a fresh start costs nothing, and may be the cure
+            raise
+        self.unclosed += 1
+        if keeper:
+            self.kept[keeper] = conversation
         return conversation
 
-    async def prompt(self, conversation: str, text: str, meta: Json, listener: Listener) -> Ending:
-        assert self._peer
+    async def prompt(
+        self, conversation: str, text: str, meta: Json, listener: wire.Listener
+    ) -> None:
         params = {"sessionId": conversation, "prompt": [{"type": "text", "text": text}]}
+        assert self._peer
         self._turn = conversation, listener
-        turn = asyncio.create_task(self._request("session/prompt", params | {"_meta": meta}))
+        turn = asyncio.create_task(self._take_turn(params | {"_meta": meta}, listener))
         try:
-            return read_ending(await asyncio.shield(turn))
-        except ValidationError as error:
-            raise self.failure(f"ended its turn in a way that is not ACP: {error}") from None
+            await asyncio.shield(turn)
         except asyncio.CancelledError:
             self._turn = None
             self._peer.notify("session/cancel", {"sessionId": conversation})
             self._peer.cancel_requests()
-            stopped = False
             try:
                 with suppress(TimeoutError, ProcessError):
                     await asyncio.wait_for(turn, _GRACE_SECONDS)
-                    stopped = True
             finally:
-                self._stopped |= not stopped
+                self._broken |= turn.cancelled() or not turn.done()
             raise
         finally:
             self._turn = None
             self._peer.cancel_requests()
 
     async def close(self, conversation: str) -> None:
-        if self.usable and self._offers("close"):
-            self.conversations.discard(conversation)
+        if self.usable and self.traits.can_close:
             with suppress(TimeoutError, ProcessError):
                 async with asyncio.timeout(_GRACE_SECONDS):
                     await self._request("session/close", {"sessionId": conversation})
+                self.unclosed -= 1
 
-    async def set_aside(self, conversation: str) -> None:
-        """Close a conversation if it can be opened again."""
-        if self._reopening_method:
-            await self.close(conversation)
+    async def set_aside(self, keeper: Keeper) -> None:
+        """Close a remembered conversation, if it can be opened again."""
+        if self.can_reopen and self.traits.can_close:
+            await self.close(self.kept.pop(keeper))
+
+    def give_up(self, cause: str) -> ProcessError:
+        """The error for a process that will serve no other relay."""
+        self._broken = True
+        return ProcessError(cause, str(self._stderr))
 
     async def stop(self) -> None:
-        self._stopped = True
+        self._broken = True
         try:
             if self._peer:
                 self._serving.cancel()
                 await self._peer.close()
                 await self._child.stop()
+                await self._watching
         finally:
             self._scope.close()
+
+    async def _start(self) -> None:
+        self._child, reader, writer = await self._scope.converse(
+            ("/bin/sh", "-c", self.launch.command),
+            self.launch.place.with_env({contract.TOKEN_VARIABLE: self.token}),
+            stderr=lambda chunk: self._stderr(chunk),
+            line_limit=contract.MAX_MESSAGE_BYTES,
+        )
+        handlers = {"session/update": self._update, "session/request_permission": self._permit}
+        self._peer = Peer(reader, writer, handlers, on_noise=self._noise)
+        self._serving = asyncio.create_task(self._peer.serve())
+        self._watching = asyncio.create_task(self._watch())
+        reply = await self._request("initialize", wire.GREETING)
+        if reply.get("protocolVersion") != contract.ACP_VERSION:
+            raise self.give_up(f"does not speak version {contract.ACP_VERSION} of ACP")
+        self.traits, self._greeted = wire.read_traits(reply), True
+
+    async def _watch(self) -> None:
+        """What it left in the background could hold its output open, and hide its death."""
+        await self._child.wait()
+        self._child.kill()
+
+    async def _open(self, earlier: str | None, meta: Json) -> str:
+        params = {"cwd": self.launch.cwd, "mcpServers": [], "_meta": meta}
+        if earlier and (method := self.traits.reopening_method):
+            try:
+                await self._request(method, params | {"sessionId": earlier})
+                return earlier
+            except ProcessError:
+                if not self.usable:
+                    raise
+        conversation = (await self._request("session/new", params)).get("sessionId")
+        if not isinstance(conversation, str):
+            raise self.give_up("opened no session")
+        return conversation
+
+    async def _take_turn(self, params: Json, listener: wire.Listener) -> None:
+        try:
+            listener.end(wire.read_ending(await self._request("session/prompt", params)))
+        except ValidationError as error:
+            raise self.give_up(f"ended its turn in a way that is not ACP: {error}") from None
+        except ProcessError as error:
+            if isinstance(error.__cause__, RpcError):
+                with suppress(ValidationError):
+                    listener.end(wire.read_failed_ending(error.__cause__))
+            raise
 
     async def _request(self, method: str, params: Json) -> Json:
         assert self._peer
         try:
-            return _object(await self._peer.request(method, params))
+            return wire.as_object(await self._peer.request(method, params))
         except RpcError as error:
+            cause = wire.describe_error(error)
             if error.code == _AUTH_REQUIRED:
-                raise self.failure(f"needs a login ({error}); run it by hand first") from None
-            raise self.failure(str(error)[:500]) from None
+                raise self.give_up(f"needs a login ({cause}); run it by hand first") from None
+            raise ProcessError(cause, str(self._stderr)) from error
         except Disconnected:
             if self._noisy:
-                raise self.failure("printed something on stdout that is not ACP") from None
-            cause = "closed its output"
+                raise self.give_up("printed something on stdout that is not ACP") from None
+            cause = f"closed its output, or sent a line over {contract.MAX_MESSAGE_BYTES >> 20} MiB"
             with suppress(TimeoutError):
                 cause = describe_exit(await asyncio.wait_for(self._child.wait(), _GRACE_SECONDS))
-            raise self.failure(cause) from None
+            raise self.give_up(cause) from None
 
     def _noise(self, line: bytes) -> None:
         self._stderr(line)
         self._noisy = True
         self._serving.cancel()
 
-    def _listener(self, params: Any) -> Listener | None:
-        if self._turn and _object(params).get("sessionId") == self._turn[0]:
+    def _listener(self, params: Any) -> wire.Listener | None:
+        if self._turn and wire.as_object(params).get("sessionId") == self._turn[0]:
             return self._turn[1]
         return None
 
     async def _update(self, params: Any) -> None:
         if listener := self._listener(params):
-            deliver(_object(params.get("update")), listener)
+            wire.deliver(wire.as_object(params.get("update")), listener)
 
     async def _permit(self, params: Any) -> Json:
         if listener := self._listener(params):
             with suppress(asyncio.CancelledError):  # ACP wants an answer even then
-                if answer := await answer_permission(params, listener):
+                if answer := await wire.answer_permission(params, listener):
                     return answer
         return {"outcome": {"outcome": "cancelled"}}
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}

@@ -86,7 +86,7 @@ def tool_call(call_id: str, chain: Chain, view: CallView) -> Json:
         "kind": view.kind,
         "rawInput": view.input,
         "locations": [{"path": view.path}] if view.path else [],
-        "content": _content(view.diff),
+        "content": [part for diff in (view.diff, *view.more_diffs) for part in _content(diff)],
     }
 
 
