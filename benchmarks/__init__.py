@@ -1,0 +1,1 @@
+"""Measures mm: `python -m benchmarks --help`."""

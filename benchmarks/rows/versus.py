@@ -1,0 +1,96 @@
+"""Beside other runtimes"""
+
+import shlex
+import time
+
+from benchmarks import installs, work
+from benchmarks.daemon import Daemon
+from benchmarks.figures import Figure, faster, under, within
+
+HOOKS = 20
+
+
+def oneshot(lab):
+    daemon = Daemon(lab)
+    own, python, claude, aichat = lab.race(
+        work.own_command(daemon, "mm", daemon.agent(), "-p", "ping"),
+        work.own_command(daemon, "python", "-c", "pass", prints="", requests=0),
+        work.claude_code(lab),
+        work.aichat(lab),
+        rounds=20,
+    )
+    yield faster("`mm -p`, warm daemon", own, "Claude Code", claude, 8)
+    yield within("`mm -p`, warm daemon", own, "`python -c pass`", python, 1.5)
+    yield faster("`mm -p`, warm daemon", own, "aichat", aichat)
+
+
+def _beside_openai_agents(lab, label, factor, script, contestant, rounds=15):
+    own, theirs = lab.race(contestant, work.openai_agents(lab, script), rounds=rounds)
+    return faster(label, own, "openai-agents", theirs, factor)
+
+
+def turn(lab):
+    label = "A new session and one turn, on the socket"
+    yield _beside_openai_agents(lab, label, 3, "say", work.turn(Daemon(lab)))
+
+
+def relay(lab):
+    daemon = Daemon(lab)
+    hooks = {"preAsk": [work.SMALL_FILTER], "postAsk": [work.SMALL_FILTER]}
+    own = work.turn(daemon, "ask-1", mmConfigs=daemon.callees(1), hooks=hooks, hook_runs=2)
+    label = "A relay of three requests; mm alone runs two wasm hooks"
+    yield _beside_openai_agents(lab, label, 4, "ask-1", own)
+
+
+def bash(lab):
+    own = work.turn(Daemon(lab), "bash-20")
+    yield _beside_openai_agents(lab, "20 `bash` steps", 4, "bash-20", own)
+
+
+def stream(lab):
+    own = work.turn(Daemon(lab), "chunks-5000")
+    yield _beside_openai_agents(lab, "5,000 streamed chunks", 10, "chunks-5000", own, rounds=7)
+
+
+def concurrent(lab):
+    daemon = Daemon(lab)
+    client = daemon.connect(daemon.agent())
+
+    def many_turns():
+        with lab.expecting(500):
+            began = time.perf_counter()
+            client.many_turns(500, at_once=100)
+            return time.perf_counter() - began
+
+    own, theirs = lab.race(many_turns, work.openai_agents(lab, "say", 500, 100), rounds=3)
+    yield faster("500 turns, 100 at once", own, "openai-agents", theirs, 5)
+
+
+def _hook_beside_node(lab, hook):
+    """What one of 20 hooks on an event adds to a turn: this hook, and the one for Node."""
+    daemon, script = Daemon(lab), None
+    if node := lab.peer(installs.node):
+        line = shlex.join([node, str(installs.PROGRAMS / "guard.cjs")])
+        script = work.guarded_turn(daemon, {"command": line}, HOOKS)
+    bare, own, theirs = lab.race(
+        work.turn(daemon, "bash-1"), work.guarded_turn(daemon, hook, HOOKS), script, rounds=8
+    )
+    return (own - bare) / HOOKS, theirs and (theirs - bare) / HOOKS
+
+
+def wasm_hook(lab):
+    own, node = _hook_beside_node(lab, work.SMALL_GUARD)
+    yield faster("One small wasm hook, all in", own, "a Node hook", node, 50)
+    yield under("One small wasm hook, all in", own, 0.0005)
+
+
+def go_hook(lab):
+    label = "One hook built with standard Go, all in"
+    if module := lab.peer(installs.go_guard):
+        own, node = _hook_beside_node(lab, {"wasm": module})
+        yield faster(label, own, "a Node hook", node, 15)
+    else:
+        yield Figure(label, "", "Go", verdict="missing")
+
+
+ROWS = (oneshot, turn, relay, bash, stream, concurrent, wasm_hook, go_hook)
