@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import installs
 from benchmarks.figures import Figure, Wrong
 from benchmarks.lab import Lab, Settings
+from benchmarks.publish import publish
 from benchmarks.rows import GROUPS
 
 
@@ -57,7 +58,7 @@ def main():
     options = read_options()
     options.profiles.mkdir(parents=True, exist_ok=True)
     settings = Settings(
-        bin=Path(sys.executable).parent if options.in_place else installs.mm(),
+        bin=Settings.bin if options.in_place else installs.mm(),
         peers=not options.no_peers,
         smoke=options.smoke,
         profiler=options.profile,
@@ -72,6 +73,8 @@ def main():
                     tables.setdefault(group.__doc__, []).append(figure)
     if any(figure.verdict == "failed" for table in tables.values() for figure in table):
         sys.exit("A row failed its checks.")
+    if options.publish:
+        publish(tables)
 
 
 main()

@@ -1,7 +1,6 @@
 """A daemon of one's own, with default settings and an empty store."""
 
 import json
-import shutil
 import signal
 import socket
 import subprocess
@@ -31,7 +30,7 @@ class Daemon:
         self.run("mmctl", "start")
         if settings.profiler == "py-spy":
             options = ("--nonblocking", "--rate=500", "--format=raw", f"--output={profile}.txt")
-            command = (shutil.which("py-spy") or "py-spy", "record", f"--pid={self.pid}", *options)
+            command = ("py-spy", "record", f"--pid={self.pid}", *options)
             self._profiler = subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
     def _start_under_cprofile(self, output):

@@ -32,6 +32,10 @@ def size(count):
     return f"{count / 1e3:.3g} kB" if abs(count) < 999_500 else f"{count / 1e6:.3g} MB"
 
 
+def comparison(own, theirs):
+    return f"{theirs / own:.1f}× faster" if theirs >= own else f"{own / theirs:.1f}× slower"
+
+
 def judged(met):
     return "met" if met else "missed"
 
@@ -41,10 +45,8 @@ def faster(work, own, peer, theirs, factor=None):
     goal = f"{factor}× faster" if factor else ""
     if theirs is None:
         return Figure(work, duration(own), peer, goal, "missing")
-    gain = theirs / own
-    comparison = f"{gain:.1f}× faster" if gain >= 1 else f"{1 / gain:.1f}× slower"
-    beside = f"{peer}: {duration(theirs)} (mm is {comparison})"
-    verdict = judged(gain >= factor) if factor else ""
+    beside = f"{peer}: {duration(theirs)} (mm is {comparison(own, theirs)})"
+    verdict = judged(0 < own * factor <= theirs) if factor else ""
     return Figure(work, duration(own), beside, goal, verdict, (own, peer, theirs))
 
 

@@ -17,18 +17,19 @@ from benchmarks.client import PATIENCE_SECONDS
 from benchmarks.figures import Wrong, check
 from benchmarks.installs import PROGRAMS
 
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 _SLICE_SECONDS = 0.1
 _EXIT_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Settings:
-    bin: Path
+    bin: Path = Path(sys.executable).parent
     """The folder of `mm`, `mmctl` and their `python`."""
-    peers: bool
-    smoke: bool
-    profiler: str | None
-    profiles: Path
+    peers: bool = False
+    smoke: bool = False
+    profiler: str | None = None
+    profiles: Path = Path()
 
 
 class Lab(ExitStack):
@@ -79,11 +80,9 @@ class Lab(ExitStack):
         """The median of what each contestant returns. One that is None, being missing, gets None.
 
         They take turns, for a tenth of a second or one run, so that a change in the machine's
-        speed falls on all alike. The first run and the first round are warm-up.
+        speed falls on all alike. The first round is warm-up.
         """
         samples = {run: [] for run in contestants if run}
-        for run in samples:
-            run()
         for number in self.sized(range(rounds + 1), [1]):
             for run, kept in samples.items():
                 deadline = time.monotonic() + self.sized(_SLICE_SECONDS, 0)
@@ -92,9 +91,6 @@ class Lab(ExitStack):
                     taken.append(run())
                 kept += taken if number else []
         return [statistics.median(samples[run]) if run else None for run in contestants]
-
-
-PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 
 
 def _end(process):

@@ -14,6 +14,11 @@ SMALL_GUARD = {"wasm": installs.ROOT / "demos/wasm-hooks/hooks/bash_guard.wasm"}
 SMALL_FILTER = {"wasm": installs.ROOT / "demos/wasm-hooks/hooks/secret_filter.wasm"}
 
 
+def prose(length):
+    line = 'A line of "ordinary" text, as a log or a source file has.\n'
+    return (line * (length // len(line) + 1))[:length]
+
+
 def outcome_of(script):
     """The answer that a script of the model server ends in, and the requests that it takes."""
     kind, _, digits = script.partition("-")
@@ -29,7 +34,10 @@ def outcome_of(script):
 
 def turn(daemon, script="say", *, question="ping", hook_runs=0, hello=None, **keys):
     """A new session and one turn on the socket, streamed. `keys` go in the agent file."""
-    client = daemon.connect(daemon.agent(script, **keys), **hello or {})
+    agent = daemon.agent(script, **keys)
+    client = daemon.connect(agent, **hello or {})
+    if hook_runs:  # compile now, or the notice of it would be streamed with the answer
+        check("the agent file is valid", client.call("_mm/check", file=agent)["ok"], True)
     return turn_of(daemon.lab, client, *outcome_of(script), question, hook_runs)
 
 

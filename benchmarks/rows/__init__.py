@@ -1,5 +1,8 @@
-"""The rows, in groups. A row takes a `Lab` and yields figures; a group's docstring is its title."""
+"""The rows, in groups. A row takes a `Lab` and yields figures. A group's docstring is its title."""
 
-from benchmarks.rows import versus
+from benchmarks.rows import capacity, commands, hooks, partners, scale, store, terminal, versus
 
-GROUPS = {module.__name__.rpartition(".")[2]: module for module in (versus,)}
+GROUPS = {
+    group.__name__.rpartition(".")[2]: group
+    for group in (versus, commands, hooks, store, partners, terminal, scale, capacity)
+}

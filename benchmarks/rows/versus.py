@@ -54,16 +54,16 @@ def stream(lab):
 
 def concurrent(lab):
     daemon = Daemon(lab)
-    client = daemon.connect(daemon.agent())
+    client, count = daemon.connect(daemon.agent()), lab.sized(500, 100)
 
     def many_turns():
-        with lab.expecting(500):
+        with lab.expecting(count):
             began = time.perf_counter()
-            client.many_turns(500, at_once=100)
+            client.many_turns(count, at_once=100)
             return time.perf_counter() - began
 
-    own, theirs = lab.race(many_turns, work.openai_agents(lab, "say", 500, 100), rounds=3)
-    yield faster("500 turns, 100 at once", own, "openai-agents", theirs, 5)
+    own, theirs = lab.race(many_turns, work.openai_agents(lab, "say", count, 100), rounds=3)
+    yield faster(f"{count} turns, 100 at once", own, "openai-agents", theirs, 5)
 
 
 def _hook_beside_node(lab, hook):

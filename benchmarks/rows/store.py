@@ -1,0 +1,67 @@
+"""The store"""
+
+import json
+import sqlite3
+from contextlib import closing
+
+from benchmarks import work
+from benchmarks.daemon import Daemon
+from benchmarks.figures import check, duration, size, under, within
+
+
+def _multiply(daemon, copies):
+    """Make `copies` sessions of the only one in the store, by copying all that it wrote."""
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.home / "state/sessions.db")) as store, store:
+        ((session,),) = store.execute("SELECT id FROM sessions")
+        store.execute("CREATE TEMP TABLE copies (new_id)")
+        for _ in range(copies - 1):
+            store.execute("INSERT INTO copies VALUES (lower(hex(randomblob(8))))")
+        for (table,) in list(store.execute("SELECT name FROM sqlite_master WHERE type = 'table'")):
+            columns = store.execute("SELECT name FROM pragma_table_info(?)", [table])
+            values = ", ".join(f"iif({name} = ?1, new_id, {name})" for (name,) in columns)
+            store.execute(f"INSERT INTO {table} SELECT {values} FROM copies, {table}", [session])
+    daemon.start()
+
+
+def saving(lab):
+    daemon = Daemon(lab)
+    saved, unsaved = lab.race(work.turn(daemon), work.turn(daemon, hello={"save": False}))
+    beside = f"the turn with `--no-save`: {duration(unsaved)}"
+    yield under("What the store adds to a new session's turn", saved - unsaved, 0.0003, beside)
+
+
+def full_store(lab):
+    count, runs = lab.sized(100_000, 100), []
+    for copies in (count, 1):
+        daemon = Daemon(lab)
+        daemon.run("mm", daemon.agent(), "-p", "ping")
+        _multiply(daemon, copies)
+        runs += [
+            work.own_command(daemon, "mm", "-c", "-p", "ping"),
+            work.own_command(daemon, "mmctl", "sessions", prints="ping", requests=0),
+        ]
+    times = lab.race(*runs, rounds=10)
+    for name, full, empty in zip(("mm -c -p", "mmctl sessions"), times[:2], times[2:], strict=True):
+        yield within(f"`{name}`, {count:,} stored sessions", full, "one session", empty, 1.5)
+
+
+def _replay(lab, events):
+    daemon = Daemon(lab)
+    work.turn(daemon, "bash-20")()
+    _multiply(daemon, events // 20)
+    agent = daemon.agent(hooks={"preToolCall": [work.SMALL_GUARD]})
+    seconds, output = daemon.run("mmctl", "hook", "replay", agent, "--json")
+    result = json.loads(output)
+    check("the replay", (result["events"], result["different"], result["skipped"]), (events, 0, []))
+    return seconds, daemon.memory("VmHWM")
+
+
+def replay(lab):
+    count = lab.sized(100_000, 200)
+    (seconds, peak), (_, small_peak) = _replay(lab, count), _replay(lab, count // 10)
+    yield under(f"`mmctl hook replay`, {count:,} events", seconds, 40)
+    yield within("Its peak memory", peak, f"{count // 10:,} events", small_peak, 1.1, size)
+
+
+ROWS = (saving, full_store, replay)
