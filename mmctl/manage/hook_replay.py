@@ -44,6 +44,8 @@ def replay(file: str, since: int | None, scripts: bool, as_json: bool) -> None:
         show_json(result | {"differences": differences})
         return
     show(f"{counted(result['events'], 'event')} replayed, {result['different']:,} would differ")
+    if result["failed"]:
+        show(f"A hook failed on {counted(result['failed'], 'event')}.")
     if skipped := one_line(", ".join(result["skipped"])):
         show(f"Left out: {skipped}. Scripts can have effects anywhere; --scripts runs them.")
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from mmd.agent.bench import Bench
+from mmd.agent.bench import Bench, is_grantable
 from mmd.agent.model_choice import choose_model
 from mmd.config.hook_events import EVENTS
 from mmd.config.values import RELAY_TOOL, Agent, Callee, ModelChoice, Team
@@ -13,9 +13,10 @@ from mmd.hooks.chain import Guard, Owner, guards_in_force, matching
 from mmd.messages import Json
 from mmd.processes import Scope
 
-MAX_AGENTS = 1000
-"""Files that all ask each other can be reached by very many paths."""
+MAX_AGENTS = 500
+"""Files that all ask each other have very many paths. This also bounds the walk's recursion."""
 
+_CUT_SHORT = f"only {MAX_AGENTS} agents are listed"
 _BEYOND_HOOKS = "its own tools are beyond mm's hooks; only preAsk and postAsk guard it"
 
 
@@ -33,13 +34,15 @@ async def survey(bench: Bench, team: Team) -> list[Json]:
         model = await choose_model(bench.runtime, agent, bench.place, callers=callers)
         await bench.compile(agent.hooks)
         found.append(_row(chain, agent.file) | _describe(agent, model, guards))
+        found[-1]["notices"] += _missing_folders(agent, bench.place.cwd)
         if agent in path:
             found[-1]["notices"].append("it is asked in a cycle, which limits.depth ends")
             return
         for callee in agent.callees.values():
             below = (*chain, callee.name)
             if len(found) >= MAX_AGENTS:
-                found[0]["notices"] = [*team.top.notices, f"only {MAX_AGENTS} agents are listed"]
+                if _CUT_SHORT not in found[0]["notices"]:
+                    found[0]["notices"].append(_CUT_SHORT)
             elif callee.path is None:
                 found.append(_row(below, None) | _describe_foreign(callee))
             else:
@@ -50,6 +53,15 @@ async def survey(bench: Bench, team: Team) -> list[Json]:
 
     await visit(team.top, (team.top.name,), (), None, set())
     return found
+
+
+def _missing_folders(agent: Agent, cwd: str) -> list[str]:
+    needs = {(hook.name, name): None for hook in agent.hooks for name in (*hook.read, *hook.write)}
+    return [
+        f"{hook} would fail here: it needs a folder {name} inside the working directory"
+        for hook, name in needs
+        if not is_grantable(cwd, name)
+    ]
 
 
 def _row(chain: Chain, file: str | None) -> Json:

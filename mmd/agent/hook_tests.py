@@ -28,14 +28,21 @@ async def run_tests(bench: Bench, agent: Agent) -> list[Json]:
 async def _run(bench: Bench, agent: Agent, test: HookTest) -> Json:
     payload = _payload(agent, test)
     hooks = [hook for hook in agent.hooks if hook.event == test.event]
-    async with bench.scratch(agent, hooks) as run_chain:
-        verdict = await run_chain(payload, hooks)
-    run = verdict.decisive
+    async with bench.scratch(agent, hooks) as scratch:
+        trial = await scratch.run(payload, hooks)
+    verdict, run = trial.verdict, trial.verdict.decisive
     differences = [
         {"field": name, "expected": expected, "got": got}
         for name, expected in test.expect.items()
         if (got := _observed(verdict, name)) != expected
     ]
+    if trial.failure and test.expect.get("outcome") != "error":
+        # What is expected may hold only because the hook did nothing.
+        run = trial.failure
+        if verdict.outcome != "error" or "outcome" not in test.expect:
+            differences.append(
+                {"field": "failed hook", "expected": None, "got": run.guard.hook.name}
+            )
     return {
         "name": test.name,
         "origin": str(test.origin),

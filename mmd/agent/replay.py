@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from mmd.agent.bench import Bench
+from mmd.agent.bench import Bench, Trial
 from mmd.agent.session import excerpt
+from mmd.config.hook_events import EVENTS, Outcome
 from mmd.config.values import Agent
 from mmd.events import Progress
-from mmd.hooks.chain import Verdict, subject_of
+from mmd.hooks.chain import Run, subject_of
 from mmd.messages import Json
 from mmd.store.records import GuardedEvent
 
@@ -30,27 +31,36 @@ async def replay(
     handed_down = [hook for hook in hooks if hook.inherit]
     await bench.compile(hooks)
     total, events = await bench.runtime.archive.guarded_events(since)
-    done, different, shown = 0, 0, time.monotonic()
-    async with bench.scratch(agent, hooks) as run_chain:
+    done, different, failed, shown = 0, 0, 0, time.monotonic()
+    async with bench.scratch(agent, hooks) as scratch:
         async for event in events:
             summary = _summary(event.payload)  # before any hook rewrites it
             below = "asked" in event.payload and event.payload["agent"] != agent.name
-            verdict = await run_chain(event.payload, handed_down if below else hooks)
-            if _differs(event, verdict, event.decided_by in skipped):
+            trial = await scratch.run(event.payload, handed_down if below else hooks)
+            run = _telling_run(trial)
+            now = run.outcome if run else "pass"
+            if _differs(event, now, event.decided_by in skipped):
                 different += 1
-                await report(_difference(event, verdict) | {"summary": summary})
+                await report(_difference(event, run) | {"now": now, "summary": summary})
+            failed += trial.failure is not None
             done += 1
             if time.monotonic() - shown > _SECONDS_BETWEEN_PROGRESS:
                 shown = time.monotonic()
                 bench.emit(Progress("replaying", done, total))
     bench.emit(Progress("replaying", total, total))
-    return {"events": done, "different": different, "skipped": list(skipped)}
+    return {"events": done, "different": different, "failed": failed, "skipped": list(skipped)}
 
 
-def _differs(event: GuardedEvent, verdict: Verdict, decider_skipped: bool) -> bool:
+def _telling_run(trial: Trial) -> Run | None:
+    """A refusal, else a failure that a later hook's reply would hide, else the chain's decider."""
+    verdict = trial.verdict
+    return verdict.decisive if verdict.refusal else trial.failure or verdict.decisive
+
+
+def _differs(event: GuardedEvent, outcome: Outcome, decider_skipped: bool) -> bool:
     # What was rewritten is stored as rewritten, so it has only to pass now.
     was = "pass" if event.outcome in ("rewrite", "context") else event.outcome
-    now = "pass" if verdict.outcome == "context" else verdict.outcome
+    now = "pass" if outcome == "context" else outcome
     return was != now and not (decider_skipped and now == "pass")
 
 
@@ -62,16 +72,15 @@ def _summary(payload: Json) -> str:
     return excerpt(main if isinstance(main, str) else msgspec.json.encode(arguments).decode())
 
 
-def _difference(event: GuardedEvent, verdict: Verdict) -> Json:
-    payload, run = event.payload, verdict.decisive
+def _difference(event: GuardedEvent, run: Run | None) -> Json:
+    payload = event.payload
     return {
         "sessionId": payload["sessionId"],
         "at": event.at,
         "agent": payload["agent"],
         "event": payload["event"],
-        "subject": subject_of(verdict.event, payload),
+        "subject": subject_of(EVENTS[payload["event"]], payload),
         "was": event.outcome,
-        "now": verdict.outcome,
         "hook": run.guard.hook.name if run else event.decided_by,
         "reason": (run and run.reason) or None,
     }

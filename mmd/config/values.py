@@ -8,7 +8,8 @@ from msgspec import Struct
 from mmd.config.matcher import Matcher
 from mmd.errors import ConfigError
 
-BUILTIN_TOOLS = ("bash", "read", "write", "edit")
+FILE_TOOLS = ("read", "write", "edit")
+BUILTIN_TOOLS = ("bash", *FILE_TOOLS)
 RELAY_TOOL = "ask_agent"
 MCP_SEPARATOR = "__"
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mmctl import contract
 from mmd.config.claude_names import SOURCES, tool_names
-from mmd.config.values import ClaudeHandler
+from mmd.config.values import FILE_TOOLS, ClaudeHandler
 from mmd.errors import ProcessError
 from mmd.hooks import claude_tools
 from mmd.hooks.claude_reply import read_reply
@@ -50,7 +50,7 @@ class _Call:
     def paths(self) -> list[str | None]:
         """A file's absolute path as the model wrote it, then the real one if that differs."""
         written = self._tool["input"].get("path")
-        if self._tool["name"] not in claude_tools.FILE_TOOLS or not isinstance(written, str):
+        if self._tool["name"] not in FILE_TOOLS or not isinstance(written, str):
             return [None]
         expanded = self._home + written[1:] if written.startswith("~/") else written
         named = os.path.normpath(os.path.join(self._payload["cwd"], expanded))

@@ -15,8 +15,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from mmd.config.claude_names import tool_names
-from mmd.config.values import RELAY_TOOL, AllowRule
-from mmd.hooks.claude_tools import FILE_TOOLS
+from mmd.config.values import FILE_TOOLS, RELAY_TOOL, AllowRule
 from mmd.messages import Json
 
 MAX_LINE_CHARACTERS = 100_000

@@ -8,7 +8,6 @@ from mmd.config.values import RELAY_TOOL
 from mmd.errors import ProcessError
 from mmd.messages import Json
 
-FILE_TOOLS = ("read", "write", "edit")
 _THEIR_FIELDS = {
     "bash": {"command": "command", "timeout": "timeout"},
     "read": {"path": "file_path", "offset": "offset", "limit": "limit"},
