@@ -1,4 +1,4 @@
-"""The two fixtures that most tests need.
+"""The fixtures that most tests need.
 
 def test_a_guard_refuses(mm, model):
     guard = mm.hook("guard", {"action": "deny", "reason": "not today"})
@@ -15,6 +15,7 @@ from hypothesis import settings
 
 from tests.support.model_server import ModelServer
 from tests.support.sandbox import Sandbox
+from tests.support.window import Window
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,3 +36,18 @@ def mm(model, request):
             sandbox.allow_embedded_model()
         yield sandbox
         print(sandbox.log())  # pytest shows it if the test failed
+
+
+@pytest.fixture
+def window(mm):
+    """Opens `mm` in a terminal."""
+    opened = []
+
+    def open_window(*arguments, program="mm", **options):
+        opened.append(Window(mm, [program, *arguments], **options))
+        return opened[-1]
+
+    yield open_window
+    for each in opened:
+        print(each.text)  # pytest shows it if the test failed
+        each.child.close(force=True)

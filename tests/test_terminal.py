@@ -2,14 +2,11 @@
 
 import os
 import re
-import shutil
 import signal
 import termios
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-import pexpect
-import pyte
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,65 +16,9 @@ from mmctl.terminal.markdown import MAX_TAIL_CHARACTERS, MarkdownStream
 from mmctl.terminal.screen import Screen
 from mmctl.text import inert
 from tests.support import Answer, Held, call, wait_until
+from tests.support.window import PROMPT
 
-PROMPT = "› Ask anything, or /help"
 UP = "\x1b[A"
-
-
-class Window:
-    def __init__(self, mm, command, columns=80, rows=24, env=None):
-        self.screen = pyte.HistoryScreen(columns, rows, history=10_000)
-        self._stream = pyte.Stream(self.screen)
-        self.received = ""
-        env = mm.environment({"TERM": "xterm-256color"} | (env or {}))
-        program = shutil.which(command[0], path=env["PATH"])
-        self.child = pexpect.spawn(
-            program, command[1:], cwd=mm.cwd, env=env, dimensions=(rows, columns), encoding="utf-8"
-        )
-        self.child.delaybeforesend = None
-
-    @property
-    def text(self):
-        """All that can be read, by scrolling back too."""
-        with suppress(pexpect.TIMEOUT, pexpect.EOF):
-            while data := self.child.read_nonblocking(1 << 16, timeout=0.02):
-                self.received += data
-                self._stream.feed(data)
-        columns = range(self.screen.columns)
-        gone = ["".join(row[x].data for x in columns) for row in self.screen.history.top]
-        return "\n".join(row.rstrip() for row in gone + self.screen.display).rstrip()
-
-    def see(self, wanted):
-        wait_until(lambda: wanted in self.text)
-
-    def see_last(self, wanted):
-        wait_until(lambda: self.text.endswith(wanted))
-
-    def ask(self, keys):
-        self.see_last(PROMPT)
-        self.child.send(f"{keys}\r")
-
-    def answer(self, keys):
-        self.see_last("n]")
-        self.child.send(f"{keys}\r")
-
-    def status(self):
-        wait_until(lambda: (self.text, not self.child.isalive())[1])
-        return self.child.exitstatus
-
-
-@pytest.fixture
-def window(mm):
-    opened = []
-
-    def open_window(*arguments, program="mm", **options):
-        opened.append(Window(mm, [program, *arguments], **options))
-        return opened[-1]
-
-    yield open_window
-    for each in opened:
-        print(each.text)  # pytest shows it if the test failed
-        each.child.close(force=True)
 
 
 def test_the_banner_ends_with_the_hooks(mm, window):

@@ -110,6 +110,18 @@ class Sandbox:
         cache.mkdir(parents=True, exist_ok=True, mode=0o700)
         (self.home / "cache").symlink_to(cache)
 
+    def use_scripted_default(self):
+        """Give the scripted model `agent` to agent files that name none."""
+        self.env["MM_MODEL"] = "openai/agent"
+
+    def allow_go(self):
+        """Let `go build` give the same bytes each time, so that a module is compiled once."""
+        if not shutil.which("go"):
+            pytest.skip("Go is not installed")
+        self.share_cache()
+        cache = (self.home / "cache" / "go").resolve()
+        self.env |= {"GOCACHE": cache, "GOFLAGS": "-trimpath", "GOTOOLCHAIN": "local"}
+
     def allow_embedded_model(self):
         """Let `local` be fetched, into the shared cache. The `real_model` mark does this."""
         self.share_cache()
