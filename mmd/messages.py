@@ -58,7 +58,7 @@ class Summary(_Message, frozen=True, tag="summary"):
 
 
 class Retraction(_Message, frozen=True, tag="retraction"):
-    """Takes back the last message: a question that did not fit the model."""
+    """Takes back the last message, a question that did not fit, and the summaries made for it."""
 
 
 Message = UserMessage | AssistantMessage | ToolResult

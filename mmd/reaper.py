@@ -12,6 +12,7 @@ catches those that called `setsid`, and a child that the daemon died too soon to
 """
 
 import os
+import select
 import signal
 import sys
 import time
@@ -21,7 +22,8 @@ MARK_VARIABLE = "MM_PROCESS"
 GRACE_SECONDS = 0.2
 _MARK_ENTRY = f"\0{MARK_VARIABLE}=".encode()
 _KILL_ROUNDS = 20
-_EXEC_SECONDS = 0.1
+_REST_SECONDS = 0.04
+"""Between two searches of /proc, so that a busy daemon's orders share one."""
 
 
 def _mark_of(pid: int) -> bytes:
@@ -29,58 +31,94 @@ def _mark_of(pid: int) -> bytes:
         return (b"\0" + environment.read()).partition(_MARK_ENTRY)[2].partition(b"\0")[0]
 
 
-def _signal_all(prefixes: tuple[bytes, ...], sessions: set[int], number: int) -> bool:
-    found = False
+class _Ending:
+    """SIGTERM at once, and SIGKILL after the grace.
+
+    The second search is made even if the first found nothing, since a process shows no mark while
+    it starts a program. It is repeated, since one may fork between the search and the kill.
+    """
+
+    def __init__(self, prefix: bytes, sessions: set[int]) -> None:
+        self.prefix, self.sessions = prefix, sessions
+        self.due, self._rounds = time.monotonic(), 0
+
+    def signal(self, pids: list[int]) -> bool:
+        """Whether it needs another search."""
+        first = not self._rounds
+        for pid in pids:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGTERM if first else signal.SIGKILL)
+        self._rounds += 1
+        self.due = time.monotonic() + (GRACE_SECONDS if first else 0)
+        return first or (bool(pids) and self._rounds <= _KILL_ROUNDS)
+
+
+def _search(endings: list[_Ending]) -> dict[_Ending, list[int]]:
+    found: dict[_Ending, list[int]] = {ending: [] for ending in endings}
+    leaders = {session: ending for ending in endings for session in ending.sessions}
+    prefixes = tuple(ending.prefix for ending in endings)
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with suppress(OSError):
-            if os.getsid(pid) in sessions or _mark_of(pid).startswith(prefixes):
-                os.kill(pid, number)
-                found = True
+            if ending := leaders.get(os.getsid(pid)):
+                found[ending].append(pid)
+            elif (mark := _mark_of(pid)).startswith(prefixes):
+                found[next(each for each in endings if mark.startswith(each.prefix))].append(pid)
     return found
 
 
 class _Reaper:
     def __init__(self) -> None:
-        self.sessions: dict[bytes, int] = {}
-        self.leaderless: set[bytes] = set()
+        self._sessions: dict[bytes, int] = {}
+        self._leaderless: set[bytes] = set()
+        self._endings: list[_Ending] = []
+        self._rested = 0.0
 
-    def obey(self, lines: list[bytes]) -> None:
-        prefixes = []
-        for order, mark, *pid in map(bytes.split, lines):
-            if order == b"+":
-                self.sessions[mark] = int(pid[0])
-            elif order == b"~" and mark in self.sessions:
-                self.leaderless.add(mark)
-            elif order == b"-":
-                self.sessions.pop(mark, None)
-            elif order == b"!":
-                prefixes.append(mark)
-        if prefixes:
-            self.end(tuple(prefixes))
+    def obey(self, order: bytes, mark: bytes, pid: bytes = b"") -> None:
+        if order == b"+":
+            self._sessions[mark] = int(pid)
+        elif order == b"~" and mark in self._sessions:
+            self._leaderless.add(mark)
+        elif order == b"-":
+            self._sessions.pop(mark, None)
+        elif order == b"!":
+            self._endings.append(_Ending(mark, self._take_sessions(mark)))
 
-    def end(self, prefixes: tuple[bytes, ...]) -> None:
+    def _take_sessions(self, prefix: bytes) -> set[int]:
         sessions = set()
-        for mark in [mark for mark in self.sessions if mark.startswith(prefixes)]:
-            session = self.sessions.pop(mark)
+        for mark in [mark for mark in self._sessions if mark.startswith(prefix)]:
+            session = self._sessions.pop(mark)
             # A leader that is alive again is a stranger who was given the same number.
-            if mark not in self.leaderless or not os.path.exists(f"/proc/{session}"):
+            if mark not in self._leaderless or not os.path.exists(f"/proc/{session}"):
                 sessions.add(session)
-            self.leaderless.discard(mark)
-        if _signal_all(prefixes, sessions, signal.SIGTERM):
-            time.sleep(GRACE_SECONDS)
-            for _ in range(_KILL_ROUNDS):  # a process may fork between the search and the kill
-                if not _signal_all(prefixes, sessions, signal.SIGKILL):
-                    break
+            self._leaderless.discard(mark)
+        return sessions
+
+    def work(self) -> float | None:
+        """Do what is due, and return the seconds until more is, if ever."""
+        now = time.monotonic()
+        if now >= self._rested and (due := [each for each in self._endings if each.due <= now]):
+            over = {ending for ending, pids in _search(due).items() if not ending.signal(pids)}
+            self._endings = [ending for ending in self._endings if ending not in over]
+            now = time.monotonic()
+            self._rested = now + _REST_SECONDS
+        if not self._endings:
+            return None
+        return max(now, self._rested, min(ending.due for ending in self._endings)) - now
 
 
 def main(daemon_mark: bytes) -> None:
+    """It never sleeps on one order: the daemon's loop would block once the pipe was full."""
     reaper, unfinished = _Reaper(), b""
-    while orders := os.read(0, 1 << 16):
-        *lines, unfinished = (unfinished + orders).split(b"\n")
-        reaper.obey(lines)
-    reaper.end((daemon_mark,))
-    time.sleep(_EXEC_SECONDS)  # a child shows no mark until it has started its program
-    reaper.end((daemon_mark,))
+    while True:
+        if select.select([0], [], [], reaper.work())[0]:
+            if not (orders := os.read(0, 1 << 16)):
+                break
+            *lines, unfinished = (unfinished + orders).split(b"\n")
+            for line in lines:
+                reaper.obey(*line.split())
+    reaper.obey(b"!", daemon_mark)
+    while (seconds := reaper.work()) is not None:
+        time.sleep(seconds)
 
 
 if __name__ == "__main__":

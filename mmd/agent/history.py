@@ -43,6 +43,8 @@ class History:
         self.tokens = 0
         """An estimate for `messages`."""
         self._awaited: dict[str, ToolResult | None] = {}
+        self._unsummarised: list[Message] = []
+        """What the summaries since the last message replaced, in case that one is taken back."""
 
     @classmethod
     async def restore(cls, journal: Journal, session_id: str, stored: Iterable[Entry]) -> Self:
@@ -76,12 +78,12 @@ class History:
     def _apply(self, entry: Entry) -> None:
         match entry:
             case Summary():
+                self._unsummarised = self._unsummarised or self.messages
                 kept = self.messages[len(self.messages) - entry.kept :]
-                self.messages, self.tokens = [], 0
-                self._append(UserMessage("", entry.text), *kept)
+                self._replace([UserMessage("", entry.text), *kept])
             case Retraction():
-                self.tokens -= tokens_of(self.messages[-1])
-                self.messages = self.messages[:-1]
+                self._replace((self._unsummarised or self.messages)[:-1])
+                self._unsummarised = []
             case ToolResult():
                 # Parallel calls end in any order; their results join in the order of the calls.
                 self._awaited[entry.call_id] = entry
@@ -93,6 +95,10 @@ class History:
                 if isinstance(entry, AssistantMessage):
                     self._awaited = dict.fromkeys(call.id for call in entry.calls)
 
+    def _replace(self, messages: list[Message]) -> None:
+        self.messages, self.tokens = messages, sum(map(tokens_of, messages))
+
     def _append(self, *messages: Message) -> None:
+        self._unsummarised = []
         self.messages += messages
         self.tokens += sum(map(tokens_of, messages))

@@ -45,6 +45,10 @@ class Opening(Struct, frozen=True):
             raise UsageError(
                 f"the working directory must be an absolute path to a folder: {self.cwd}"
             )
+        try:
+            os.path.realpath(self.cwd).encode()
+        except UnicodeEncodeError:
+            raise UsageError(f"{self.cwd} leads to a folder whose name is not UTF-8") from None
         ticket = self.runtime.tickets.find(self.settings.env)
         if ticket and self.settings.agent is None:
             if ticket.holder == "hook":

@@ -173,9 +173,7 @@ class Connection:
         presenter = self.presenter().for_session(seat.session.id)
         read = partial(prompt_text, request.prompt, presenter)
         agent = seat.session.agent
-        limits = request.extra("limits", Limits)
-        # What a calling agent's model writes is a question, even if it looks like a command.
-        result = await seat.prompt(read, limits, takes_commands=not self._is_mm)
+        result = await seat.prompt(read, request.extra("limits", Limits))
         if seat.session.agent is not agent:
             presenter.advertise(seat.session.agent)
         summary = replies.summarise(seat, result)

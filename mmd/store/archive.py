@@ -110,7 +110,7 @@ class Archive:
 
     async def remove(self, tree: str) -> None:
         await self._erase([tree])
-        await self._database.empty_log()
+        await self._database.scrub()
 
     async def prune(self, before: float, in_use: Callable[[str], bool]) -> int:
         """Remove the trees last used before a time, and count them."""
@@ -121,7 +121,8 @@ class Archive:
             trees = [top.id for top in page if not in_use(top.id) and self.find(top.id) == top]
             await self._erase(trees)
             removed += len(trees)
-        await self._database.empty_log()
+        if removed:
+            await self._database.scrub()
         return removed
 
     async def _erase(self, trees: Sequence[str]) -> None:

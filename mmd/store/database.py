@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from mmd.errors import MmError
-from mmd.store.migrations import migrate
+from mmd.store.migrations import MIGRATIONS, migrate
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[Any]]
@@ -28,13 +28,15 @@ _MAX_LOG_PAGES = 16384
 _LOCK_SECONDS = 5
 _ERASE_SECONDS = 0.002
 """How long deleting goes on before it commits, since a turn may be waiting to write."""
-_TRIES_TO_EMPTY_LOG, _SECONDS_BETWEEN_TRIES = 20, 0.05
+_MAX_PAGES_TO_REWRITE = 16384
+_STEPS_BETWEEN_LOOKS = 1000
+_TRIES, _SECONDS_BETWEEN_TRIES = 20, 0.05
 
 
 class Database:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._commits = 0
+        self._commits, self._committing = 0, False
         self._thread = ThreadPoolExecutor(1, "store")
         with self._explained():
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
@@ -62,13 +64,22 @@ class Database:
             raise MmError(f"cannot use the session store {self._path}: {error}") from error
 
     def commit(self, statements: Iterable[Statement]) -> None:
-        with self._explained(), self._on_loop as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            for sql, values in statements:
-                connection.execute(sql, values)
+        self._committing = True
+        try:
+            with self._explained(), self._on_loop as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                for sql, values in statements:
+                    connection.execute(sql, values)
+        finally:
+            self._committing = False
         self._commits += 1
         if self._commits % _COMMITS_PER_CHECKPOINT == 0:
-            self._thread.submit(self._in_thread.execute, "PRAGMA wal_checkpoint(PASSIVE)")
+            self._thread.submit(self._checkpoint)
+
+    def _checkpoint(self) -> None:
+        """The first write after a checkpoint syncs the log's header, so make that one here."""
+        self._in_thread.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        self._in_thread.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
     def look_up(self, sql: str, *values: object) -> list[Any]:
         """A few rows, through an index."""
@@ -100,16 +111,40 @@ class Database:
         while left:
             await self._off_loop(erase_some)
 
-    async def empty_log(self) -> None:
-        """Leave no copy of deleted rows in the write-ahead log."""
-        for _ in range(_TRIES_TO_EMPTY_LOG):
-            if await self._off_loop(self._truncate_log):
-                return
+    async def scrub(self) -> None:
+        """Leave no copy of deleted rows in the file or in its log."""
+        await self._persist(self._rewrite)
+        if not await self._persist(self._truncate_log):
+            raise MmError(
+                f"removed, but a copy stays in {self._path}-wal while another program reads the "
+                "store; close that program, then run `mmctl stop`"
+            )
+
+    async def _persist(self, attempt: Callable[[], bool]) -> bool:
+        for _ in range(_TRIES):
+            if await self._off_loop(attempt):
+                return True
             await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
-        raise MmError(
-            f"removed, but a copy stays in {self._path}-wal while another program reads the "
-            "store; close that program, then run `mmctl stop`"
-        )
+        return False
+
+    def _rewrite(self) -> bool:
+        """`secure_delete` misses scraps of rows that SQLite once moved between pages.
+
+        A rewrite drops those. It locks writers out, so it gives way to any that comes.
+        """
+        connection = self._in_thread
+        ((pages,),) = connection.execute("PRAGMA page_count")
+        ((free,),) = connection.execute("PRAGMA freelist_count")
+        if pages - free > _MAX_PAGES_TO_REWRITE:
+            return True
+        connection.set_progress_handler(lambda: self._committing, _STEPS_BETWEEN_LOOKS)
+        try:
+            connection.execute("VACUUM")
+        except sqlite3.OperationalError as error:
+            return error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT  # or there is no room for it
+        finally:
+            connection.set_progress_handler(None, 0)
+        return True
 
     def _truncate_log(self) -> bool:
         """Truncating locks writers out, so it gets little to copy, and waits for no reader."""
