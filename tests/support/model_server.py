@@ -88,6 +88,10 @@ class ModelServer:
         """The reply whenever the queue is empty: of one model, or by default of all."""
         self._standing[to] = reply
 
+    def forget(self):
+        """Drop the replies that are still queued."""
+        self._queues.clear()
+
     def requests_to(self, name):
         return [request for request in self.requests if request.model == name]
 

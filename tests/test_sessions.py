@@ -1,0 +1,187 @@
+"""Conversations that are continued, kept off the disk, or removed."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from tests.support import ROOT, Held, RpcError, call, wait_until
+from tests.support.conversations import fault_in, files_with, query
+
+
+def ask(mm, model, *arguments, answer="Noted.", **options):
+    model.say(answer)
+    return json.loads(mm.run(*arguments, "--json", status=0, **options).stdout)["sessionId"]
+
+
+def test_continue_takes_the_last_chat_of_this_folder_and_file(mm, model):
+    file = mm.agent(mmConfigs={"expert": {"path": mm.agent("expert")}})
+    other, elsewhere = mm.agent("other"), mm.write("sub/file", "").parent
+    (link := mm.cwd / "link.yaml").symlink_to(file)
+    model.always("Noted.")
+    ask(mm, model, file, "-p", "Older.")
+    mine = ask(mm, model, link, "-p", "Mine.")
+    latest = ask(mm, model, other, "-p", "Of another file.")
+    ask(mm, model, file, "-p", "In another folder.", cwd=elsewhere)
+    ask(mm, model, file, "--ask", "expert", "A relay.")
+    assert ask(mm, model, "-c", "-p", "Go on.") == latest
+    assert model.requests[-1].model == "other"
+    assert ask(mm, model, file, "-c", "-p", "Go on.") == mine
+    assert model.requests[-1].contents("user") == ["Mine.", "Go on."]
+
+
+def test_what_cannot_be_resumed_says_why(mm, model):
+    file = mm.agent(mmConfigs={"expert": {"path": mm.agent("expert")}})
+    assert "no conversation to continue" in mm.run("-c", "-p", "Hi.", status=1).stderr
+    model.say("Relayed.", to="expert")
+    top = ask(mm, model, file, "-p", "/ask-expert Hi.")
+    ((callee,),) = query(mm, "SELECT id FROM sessions WHERE parent = ?", top)
+    for arguments, cause in [
+        (["--resume", "unknown"], "no stored session unknown"),
+        (["--resume", callee], f"its top session is {top}"),
+        ([mm.agent("other"), "--resume", top], f"belongs to {file}"),
+    ]:
+        assert cause in mm.run(*arguments, "-p", "Hi.", status=2).stderr
+    (mm.cwd / "agent.yaml").unlink()
+    assert file in mm.run("--resume", top, "-p", "Hi.", status=2).stderr
+
+
+def test_a_resumed_session_reloads_its_file_and_tells_what_changed(mm, model):
+    session = ask(mm, model, mm.agent(), "-p", "One.")
+    mm.stop_daemon()
+    model.always("Again.")
+    assert mm.run("--resume", session, "-p", "Two.", status=0).stderr == ""
+    mm.agent(model="openai/newer", hooks={"sessionStart": [mm.hook("start")]})
+    told = mm.run("--resume", session, "-p", "Three.", status=0).stderr
+    assert "from openai/agent to openai/newer" in told and "the hooks have changed" in told
+    assert mm.hook_inputs("start")[0]["source"] == "resume"
+    assert model.requests_to("newer")[0].contents("user") == ["One.", "Two.", "Three."]
+
+
+def test_a_session_can_be_resumed_the_moment_its_client_is_gone(mm, model):
+    file = mm.agent(hooks={"sessionEnd": [mm.hook("slow", code="time.sleep(0.3)")]})
+    first, second = mm.connect(file), mm.connect(file)
+    model.say(held := Held(), "Back.")
+    first.start_prompt(session := first.new_session(), "One.")
+    wait_until(held.arrived.is_set)
+    first.close()
+    wait_until(held.abandoned.is_set)
+    second.call("session/resume", sessionId=session, cwd=second.cwd)
+    assert second.prompt(session, "Two.")["answer"] == "Back."
+    assert fault_in(model.requests[-1].messages) is None
+
+
+def test_no_save_leaves_nothing_even_of_a_stored_session(mm, model):
+    file = mm.agent(yolo=True, mmConfigs={"expert": {"path": mm.agent("expert"), "remember": True}})
+    stored = ask(mm, model, file, "-p", "Stored.")
+    for resuming in ([], ["-c"]):
+        model.say(call("ask_agent", agent="expert", prompt="PRIVATE relay"))
+        model.say("PRIVATE reply", to="expert")
+        ask(mm, model, file, *resuming, "--no-save", "-p", "PRIVATE question", answer="PRIVATE end")
+    assert "Stored." in model.requests[-1].text
+    assert files_with(mm, "PRIVATE") == []
+    assert query(mm, "SELECT id FROM sessions") == [(stored,)]
+
+
+def test_neither_environments_nor_replaced_text_reach_the_disk(mm, model):
+    mm.write("notes", "REPLACED output")
+    hooks = {
+        "preGeneration": [mm.hook("prompt", {"prompt": "A clean question."})],
+        "postToolCall": [mm.hook("output", {"output": "Clean output."}, matcher="bash")],
+        "preAsk": [mm.hook("relay", {"prompt": "A clean relay."})],
+    }
+    file = mm.agent(yolo=True, hooks=hooks, mmConfigs={"expert": {"path": mm.agent("expert")}})
+    env = {"OPENAI_API_KEY": "FROM-THE-ENVIRONMENT", "PLAIN": "FROM-THE-ENVIRONMENT"}
+    model.always("Fine.")
+    model.say(call("bash", command="cat notes"))
+    for words in (["REPLACED"], ["/ask-expert REPLACED"], ["--ask", "expert", "REPLACED"]):
+        mm.run(file, *([] if "--ask" in words else ["-p"]), *words, env=env, status=0)
+    for stage in (lambda: None, mm.stop_daemon):
+        stage()
+        assert files_with(mm, "Clean output.") and files_with(mm, "A clean relay.")
+        assert files_with(mm, "REPLACED") == files_with(mm, "FROM-THE-ENVIRONMENT") == []
+
+
+@pytest.mark.parametrize("event", ["preGeneration", "preAsk"])
+def test_a_refused_question_is_not_stored(mm, event):
+    guard = mm.hook("guard", {"action": "deny", "reason": "no"})
+    file = mm.agent(hooks={event: [guard]}, mmConfigs={"expert": {"path": mm.agent("expert")}})
+    mm.run(file, "-p", "/ask-expert REFUSED" if event == "preAsk" else "REFUSED", status=3)
+    assert "guard" in mm.ctl("trace", status=0).stdout
+    assert files_with(mm, "REFUSED") == []
+
+
+def test_rm_takes_the_text_out_of_the_files(mm, model):
+    """Sessions that took turns share pages, and their rows have been moved about."""
+    file = mm.agent(yolo=True, mmConfigs={"expert": {"path": mm.agent("expert"), "remember": True}})
+    client = mm.connect(file)
+    sessions = {f"MARK{n:02}": client.new_session() for n in range(12)}
+    model.always(lambda request: request.last * 3)
+    for turn in range(8):
+        for mark, session in sessions.items():
+            model.say(call("ask_agent", agent="expert", prompt=f"{mark} " * 3**turn))
+            client.prompt(session, f"{mark} " * (turn * 5 + 1))
+    assert "in use" in mm.ctl("rm", sessions["MARK00"], status=1).stderr
+    for mark, session in sessions.items():
+        assert files_with(mm, mark)
+        client.call("session/delete", sessionId=session)
+        assert files_with(mm, mark) == []
+    for table in ("sessions", "messages", "spans", "guarded_events", "remembered"):
+        assert query(mm, f"SELECT * FROM {table}") == []
+
+
+def test_rm_by_age_spares_open_sessions(mm, model):
+    file = mm.agent()
+    ask(mm, model, file, "-p", "OLD question")
+    client = mm.connect(file)
+    model.say("Noted.")
+    client.prompt(session := client.new_session(), "Open.")
+    assert client.call("_mm/prune", olderThanSeconds=0) == {"removed": 1}
+    assert query(mm, "SELECT id FROM sessions") == [(session,)]
+    assert files_with(mm, "OLD") == []
+
+
+def test_what_a_hook_asked_in_an_unused_session_can_be_removed(mm, model):
+    model.say("HELPER answer", to="helper")
+    hook = {"command": f"mm {mm.agent('helper')} -p Hello </dev/null >/dev/null"}
+    client = mm.connect(mm.agent(hooks={"sessionStart": [hook]}))
+    client.call("session/close", sessionId=client.new_session())
+    assert files_with(mm, "HELPER")
+    client.call("_mm/prune", olderThanSeconds=0)
+    assert files_with(mm, "HELPER") == []
+
+
+@pytest.mark.parametrize("save", [True, False])
+def test_an_idle_session_leaves_memory_if_the_store_has_it(mm, model, save):
+    hasty = "import mmd.agent.seat, mmd.main; mmd.agent.seat.IDLE_SECONDS = 0; mmd.main.main()"
+    mm.spawn(sys.executable, "-c", hasty)
+    wait_until(mm.socket.exists)
+    client = mm.connect(mm.agent(), save=save)
+    model.say("From memory.", "Fine.")
+    client.prompt(session := client.new_session(), "One.")
+    client.call("_mm/status")
+    query(mm, "UPDATE messages SET body = CAST(replace(body, 'memory', 'the store') AS BLOB)")
+    client.prompt(session, "Two.")
+    assert model.requests[-1].contents("assistant") == [
+        "From the store." if save else "From memory."
+    ]
+
+
+def test_a_damaged_message_is_reported_and_can_be_removed(mm, model):
+    session = ask(mm, model, mm.agent(), "-p", "One.")
+    query(mm, "UPDATE messages SET body = CAST('{' AS BLOB)")
+    client = mm.connect()
+    with pytest.raises(RpcError, match="cannot use the session store"):
+        client.call("session/load", sessionId=session, cwd=client.cwd)
+    client.call("session/delete", sessionId=session)
+    assert query(mm, "SELECT * FROM messages") == []
+
+
+def test_the_commands_in_the_guide_work(mm, model):
+    page = (ROOT / "docs/how-to/continue-and-inspect-sessions.md").read_text()
+    mm.agent()
+    model.always("Noted.")
+    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    assert "Removed 1 session\n" in mm.command("sh", "-ec", script, status=0).stdout
+    assert [len(request.contents("user")) for request in model.requests] == [1, 2, 1, 2, 3]

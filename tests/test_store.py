@@ -1,0 +1,195 @@
+"""The SQLite file: its formats, its failures, and its size."""
+
+import asyncio
+import json
+import random
+import resource
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from mmd.messages import UserMessage
+from mmd.store.archive import Archive
+from mmd.store.database import Database
+from mmd.store.journal import Journal
+from mmd.store.records import SessionRecord, Span
+from tests.support import ROOT, Held, RpcError, call, wait_until
+from tests.support.conversations import fault_in, files_with, query, store_of, stored_entries
+
+
+def build_format_1(mm):
+    script = (ROOT / "tests/fixtures/store/format-1.sql").read_text()
+    store_of(mm).parent.mkdir(mode=0o700)
+    with closing(sqlite3.connect(store_of(mm))) as store:
+        store.executescript(script.replace("$CWD", str(mm.cwd)))
+
+
+def test_format_1_opens_whole(mm, model):
+    build_format_1(mm)
+    file = mm.agent(mmConfigs={"expert": {"path": mm.agent("expert"), "remember": True}})
+    client = mm.connect(file)
+    (top,) = client.call("_mm/sessions")["sessions"]
+    assert (top["title"], top["callees"][0]["sessionId"]) == ("First.", "below")
+    (question,) = client.call("_mm/trace")["spans"]
+    tool = question["children"][1]
+    assert (question["tokens"], tool["outcome"]) == (22, "interrupted")
+    assert tool["children"][0]["children"][0]["reason"] == "no"
+    assert client.call("_mm/hook_replay", file=file)["events"] == 1
+
+    client.call("session/load", sessionId="top", cwd=client.cwd)
+    assert (client.streamed("user_message_chunk"), client.streamed()) == (
+        "First.Second.Too long.",
+        "Done.",
+    )
+    model.always("Yes.")
+    client.prompt("top", "Third.")
+    assert [message["content"] or "" for message in model.requests[-1].messages[1:]] == [
+        "A summary.\n\nSecond.\n\nFrom a hook.",
+        "",
+        "Remembered.",
+        "Done.",
+        "Third.",
+    ]
+    client.prompt("top", "/ask-expert Again?")
+    assert model.requests[-1].contents("assistant") == ["Remembered."]
+
+
+def test_an_old_store_ends_up_with_the_schema_of_a_new_one(mm):
+    def schema():
+        mm.ctl("sessions", status=0)
+        mm.stop_daemon()
+        return sorted("".join(sql.split()) for (sql,) in query(mm, "SELECT sql FROM sqlite_schema"))
+
+    build_format_1(mm)
+    migrated = schema()
+    store_of(mm).unlink()
+    assert schema() == migrated
+
+
+@pytest.mark.parametrize("cause", ["newer version of mm", "not a database"])
+def test_a_store_that_cannot_be_read_is_named_and_left_alone(mm, model, cause):
+    build_format_1(mm)
+    query(mm, "PRAGMA user_version = 99")
+    if cause == "not a database":
+        store_of(mm).write_bytes(b"something else entirely" * 100)
+    before = store_of(mm).read_bytes()
+    model.always("Unsaved.")
+    for done in (mm.run(mm.agent(), "-p", "Hi.", status=1), mm.ctl("sessions", status=1)):
+        assert cause in done.stderr and str(store_of(mm)) in done.stderr
+    assert mm.run(mm.agent(), "--no-save", "-p", "Hi.", status=0).stdout == "Unsaved.\n"
+    assert store_of(mm).read_bytes() == before
+    store_of(mm).unlink()
+    mm.run(mm.agent(), "-p", "Hi.", status=0)
+
+
+def allow_writes(mm, allowed):
+    """A limit on file sizes fails the daemon's writes, as a full disk does."""
+    limit = resource.RLIM_INFINITY if allowed else 1
+    resource.prlimit(mm.pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+
+
+@pytest.mark.parametrize(
+    "reply", ["An answer.", call("bash", command="touch ran")], ids=["answer", "call"]
+)
+def test_a_full_disk_fails_the_turn_and_damages_nothing(mm, model, reply):
+    client = mm.connect(mm.agent(yolo=True))
+    model.say("Stored.", held := Held(reply), "Better.")
+    client.prompt(session := client.new_session(), "One.")
+    turn = client.start_prompt(session, "Two.")
+    wait_until(held.arrived.is_set)
+    allow_writes(mm, False)
+    held.release()
+    with pytest.raises(RpcError, match="cannot use the session store") as failure:
+        client.result(turn)
+    assert failure.value.data["answer"] == (reply if isinstance(reply, str) else None)
+    assert not (mm.cwd / "ran").exists()
+    assert len(client.updates("tool_call")) == len(client.updates("tool_call_update"))
+
+    allow_writes(mm, True)
+    assert client.prompt(session, "Three.")["answer"] == "Better."
+    assert fault_in(model.requests[-1].messages) is None
+    questions = [entry["text"] for entry in stored_entries(mm, session) if entry["type"] == "user"]
+    assert questions == ["One.", "Two.", "Three."]
+    assert query(mm, "PRAGMA integrity_check") == [("ok",)]
+
+
+def test_rm_says_so_when_another_reader_keeps_the_text(mm, model):
+    model.say("Noted.")
+    session = json.loads(mm.run(mm.agent(), "-p", "PRIVATE", "--json").stdout)["sessionId"]
+    with closing(sqlite3.connect(store_of(mm))) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM messages").fetchall()
+        assert "another program" in mm.ctl("rm", session, status=1).stderr
+    mm.ctl("stop", status=0)
+    assert files_with(mm, "PRIVATE") == []
+
+
+NUMBERS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)"
+
+
+def test_turns_go_on_while_a_long_session_is_removed(mm, model):
+    build_format_1(mm)
+    fill = "INSERT INTO messages SELECT 'top', zeroblob(2000) FROM n"
+    query(mm, f"{NUMBERS} {fill}", 30_000)
+    client, remover = mm.connect(mm.agent()), mm.connect()
+    model.always("Yes.")
+    client.prompt(session := client.new_session(), "Warm?")
+    removal = remover.start("session/delete", sessionId="top")
+    with pytest.raises(RpcError, match="no stored session"):
+        remover.call("session/resume", sessionId="top", cwd=remover.cwd)
+    assert client.prompt(session, "Still there?")["answer"] == "Yes."
+    remover.result(removal)
+    assert query(mm, "SELECT DISTINCT session FROM messages") == [(session,)]
+
+
+def test_a_removal_leaves_no_scrap_of_rows_that_had_moved(tmp_path):
+    async def check():
+        database, chance = Database(str(tmp_path / "sessions.db")), random.Random(1)
+        ids = [chance.randbytes(8).hex() for _ in range(100)]
+        journals = [Journal(database, session) for session in ids]
+        for number in range(2000):
+            journal = chance.choice(journals)
+            text = f"<{journal.tree}>" * chance.choice([1, 2, 5, 10, 40])
+            journal.save_session(SessionRecord(journal.tree, journal.tree, None, "chat", "/", None))
+            journal.save_span(Span(number, None, journal.tree, "a", "question", "a", text[:200], 0))
+            journal.add_entry(journal.tree, UserMessage(text))
+            journal.commit()
+        await Archive(database).prune(time.time(), ids[::2].__contains__)
+        files = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+        assert [session for session in ids if f"<{session}>".encode() in files] == ids[::2]
+        await database.close()
+
+    asyncio.run(check())
+
+
+class Explained(Database):
+    """The real store, which also notes how SQLite means to answer each query."""
+
+    plan = ""
+
+    async def scan(self, sql, values, convert):
+        self.plan = "; ".join(row[3] for row in self.look_up(f"EXPLAIN QUERY PLAN {sql}", *values))
+        return await super().scan(sql, values, convert)
+
+
+def test_lists_use_indexes_with_100000_sessions(tmp_path):
+    async def check():
+        database = Explained(str(tmp_path / "sessions.db"))
+        row = "i, i, NULL, 'chat', '/' || (i % 7), '/agent' || (i % 5), '', '', '', 'title', i"
+        database.commit([(f"{NUMBERS} INSERT INTO sessions SELECT {row} FROM n", [100_000])])
+        archive = Archive(database)
+        for lookup, index, newest in [
+            (archive.chats("/3", None, 1), "chats (cwd=? AND", "99998"),
+            (archive.chats("/3", "/agent1", 1), "chats_of_file (cwd=? AND file=? AND", "99991"),
+            (archive.chats(None, None, 50, before=500), "recent (updated<?)", "499"),
+            (archive.recent(20), "recent (updated<?)", "100000"),
+        ]:
+            assert (await lookup)[0].id == newest
+            assert f"USING INDEX {index}" in database.plan and "B-TREE" not in database.plan
+        assert await archive.callees(["1", "2"]) == []
+        assert "USING INDEX callees (tree=?)" in database.plan
+        await database.close()
+
+    asyncio.run(check())
