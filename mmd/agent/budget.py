@@ -17,8 +17,12 @@ def with_defaults(limits: Limits) -> Limits:
 class Budget:
     def __init__(self, agent: str, limits: Limits, depth: int, above: "Budget | None") -> None:
         self._agent, self._limits, self._depth = agent, limits, depth
-        self._chain: tuple[Budget, ...] = (self, *above._chain) if above else (self,)
+        self._above = above._chain if above else ()
         self._used = dict.fromkeys(_COUNTED, 0)
+
+    @property
+    def _chain(self) -> "tuple[Budget, ...]":
+        return (self, *self._above)
 
     def require_tokens(self, uncounted: int = 0) -> None:
         self._require("tokens", uncounted)

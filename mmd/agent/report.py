@@ -20,10 +20,14 @@ class Report:
     """Gathers from the whole tree. An `mm` inside a tree has its own, which feeds the outer one."""
 
     def __init__(self, outer: "Report | None" = None) -> None:
-        self._chain: tuple[Report, ...] = (self, *outer._chain) if outer else (self,)
+        self._outer = outer._chain if outer else ()
         self.usage: dict[str, Usage] = {}
         self.hooks: list[HookRecord] = []
         self.unapproved = False
+
+    @property
+    def _chain(self) -> "tuple[Report, ...]":
+        return (self, *self._outer)
 
     def add_usage(self, agent: str, usage: Usage) -> None:
         for report in self._chain:

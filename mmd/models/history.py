@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from weakref import WeakMethod
 
 import msgspec
 from msgspec import Raw, Struct
@@ -29,7 +30,7 @@ class Round(Struct):
 class History:
     def __init__(self, word: Callable[[Round], Iterator[Json]]) -> None:
         self.call_ids: set[str] = set()
-        self._word = word
+        self._word = WeakMethod(word)  # its owner holds this, and both must go with the session
         self._settled: list[Message] = []
         self._encoded: list[Raw] = []
 
@@ -46,7 +47,9 @@ class History:
     def _encode(self, round: Round) -> list[Raw]:
         if round.reply:
             self.call_ids.update(call.id for call in round.reply.calls)
-        return [Raw(msgspec.json.encode(message)) for message in self._word(round)]
+        word = self._word()
+        assert word
+        return [Raw(msgspec.json.encode(message)) for message in word(round)]
 
 
 def _rounds(messages: Sequence[Message]) -> list[Round]:

@@ -89,6 +89,7 @@ class Connection:
                 seat.leave()
             await self.peer.close(_LAST_ANSWERS_SECONDS)
             await asyncio.gather(*(seat.close() for seat in self._seats.values()))
+            self._handlers.clear()  # they lead back here, and would keep the sessions in memory
 
     def hang_up(self) -> None:
         self._writer.close()
