@@ -56,8 +56,8 @@ async def _converse(
 ) -> None:
     work, session, callee = visit.work, visit.work.session, visit.callee
     depth, earlier = session.lineage.depth + 1, memory.conversation if memory else None
-    conversation = await process.open(keeper, earlier, {"mm": {"depth": depth}})
-    if memory and conversation != earlier:
+    conversation, is_new = await process.open(keeper, earlier, {"mm": {"depth": depth}})
+    if memory and is_new:
         if earlier:
             session.notify(f"{callee.name} could not continue its conversation, and starts anew")
         lifecycle.remember(session, callee, conversation)

@@ -48,22 +48,24 @@ class AgentProcess:
     def can_reopen(self) -> bool:
         return self.traits.reopening_method is not None
 
-    async def open(self, keeper: Keeper | None, earlier: str | None, meta: Json) -> str:
-        """The `earlier` conversation if the agent still has it, else a new one."""
+    async def open(
+        self, keeper: Keeper | None, earlier: str | None, meta: Json
+    ) -> tuple[str, bool]:
+        """A conversation, and whether it is new: it is `earlier` if the agent still has that."""
         self._stderr = Tail()  # what it wrote before is another relay's
         if keeper and earlier and self.kept.get(keeper) == earlier:
-            return earlier
+            return earlier, False
         try:
             if not self._greeted:
                 await self._start()
-            conversation = await self._open(earlier, meta)
+            conversation, is_new = await self._open(earlier, meta)
         except BaseException:
             self._broken |= not self.kept  # a fresh start costs nothing, and may be the cure
             raise
         self.unclosed += 1
         if keeper:
             self.kept[keeper] = conversation
-        return conversation
+        return conversation, is_new
 
     async def prompt(
         self, conversation: str, text: str, meta: Json, listener: wire.Listener
@@ -137,19 +139,19 @@ class AgentProcess:
         await self._child.wait()
         self._child.kill()
 
-    async def _open(self, earlier: str | None, meta: Json) -> str:
+    async def _open(self, earlier: str | None, meta: Json) -> tuple[str, bool]:
         params = {"cwd": self.launch.cwd, "mcpServers": [], "_meta": meta}
         if earlier and (method := self.traits.reopening_method):
             try:
                 await self._request(method, params | {"sessionId": earlier})
-                return earlier
+                return earlier, False
             except ProcessError:
                 if not self.usable:
                     raise
         conversation = (await self._request("session/new", params)).get("sessionId")
         if not isinstance(conversation, str):
             raise self.give_up("opened no session")
-        return conversation
+        return conversation, True
 
     async def _take_turn(self, params: Json, listener: wire.Listener) -> None:
         try:
