@@ -49,7 +49,10 @@ class Management:
     ) -> None:
         self._runtime, self._connection = runtime, connection
         self._stopping, self._started = stopping, started
-        self.methods: dict[str, Method] = {
+
+    @property
+    def methods(self) -> dict[str, Method]:
+        return {
             "_mm/status": (Params, self._status),
             "_mm/stop": (Params, self._stop),
             "_mm/sessions": (_Sessions, self._sessions),
