@@ -83,6 +83,11 @@ def test_only_the_users_yolo_approves_for_it(mm):
     assert mm.run(agent, "--ask", "coder", "run ls", "--yolo", status=0).stdout == "allow_once\n"
 
 
+def test_it_is_never_allowed_always(mm):
+    done = mm.run(front(mm), "--ask", "coder", "insist", "--yolo", status=0)
+    assert (done.stdout, "just once" in done.stderr) == ("reject_once\n", True)
+
+
 def test_the_terminal_shows_all_that_is_to_be_approved(mm, window):
     shown = window(front(mm), "--ask", "coder", "patch", rows=50)
     shown.see_last("n]")
@@ -157,3 +162,32 @@ def test_it_does_not_outlive_the_daemon(mm):
     pid = int(mm.run(front(mm), "--ask", "coder", "pid", status=0).stdout)
     mm.ctl("stop", status=0)
     wait_until(lambda: not is_running(pid))
+
+
+def canned(*results):
+    """A callee that gives these results to mm's requests, in order."""
+    replies = ({"jsonrpc": "2.0", "id": n, "result": r} for n, r in enumerate(results, 1))
+    return {"command": "".join(f"read -r _; echo '{json.dumps(r)}'; " for r in replies) + "cat"}
+
+
+OPENED = ({"protocolVersion": 1}, {"sessionId": "s"})
+
+
+@pytest.mark.parametrize(
+    "results, cause",
+    [
+        (({"protocolVersion": 99},), "version 1 of ACP"),
+        (({"protocolVersion": 1}, None), "opened no session"),
+        ((*OPENED, {"stopReason": 3}), "not ACP"),
+    ],
+)
+def test_replies_that_are_not_acp_are_named(mm, results, cause):
+    assert cause in mm.run(front(mm, canned(*results)), "--ask", "coder", "go", status=1).stderr
+
+
+@pytest.mark.parametrize("reported, counted", [(70, 70), (-70, 1), (None, 1)])
+def test_the_tokens_it_reports_are_counted_if_they_make_sense(mm, reported, counted):
+    ending = {"stopReason": "max_tokens", "usage": {"inputTokens": reported, "outputTokens": 5}}
+    done = mm.run(front(mm, canned(*OPENED, ending)), "--ask", "coder", "go", "--json", status=1)
+    usage = json.loads(done.stdout)["usage"]
+    assert (usage["inputTokens"], usage["estimated"]) == (counted, counted != reported)
