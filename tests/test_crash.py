@@ -54,7 +54,7 @@ def run_until_killed(mm, client, session, chance):
     with suppress(EOFError, ConnectionResetError, ValueError):  # the last line may be cut
         while True:
             client.receive()
-    wait_until(lambda: not is_running(pid))
+    wait_until(lambda: mm.pid is None)  # its threads hold the socket until the last has ended
 
 
 def reported_finished(client):
