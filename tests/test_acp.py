@@ -19,6 +19,7 @@ from jsonschema import ValidationError
 
 from tests.support import ROOT, Answer, Held, call, http_error, wait_until
 from tests.support.conversations import fault_in
+from tests.support.docs import examples
 from tests.support.editor import Editor, validate
 
 RAN = ["pending", "in_progress", "completed"]
@@ -353,8 +354,8 @@ def test_the_relay_demo_under_systemd_with_an_approval_a_cancel_and_a_kill(mm, m
 
 
 def test_the_command_in_the_editor_guide_works(mm):
-    page = (ROOT / "docs/how-to/use-mm-from-an-editor.md").read_text()
-    settings = page.split("```json")[1].split("```")[0].replace("/path/to/agent.yaml", mm.agent())
+    example = examples("how-to/use-mm-from-an-editor.md", "json")[0]
+    settings = example.replace("/path/to/agent.yaml", mm.agent())
     server = json.loads(settings)["agent_servers"]["mm"]
     opening = {"jsonrpc": "2.0", "id": 1, "method": "session/new", "params": {"cwd": str(mm.cwd)}}
     done = mm.command(

@@ -245,10 +245,3 @@ def test_the_schema_fits_the_demos_and_the_reference_names_its_keys(mm):
     for name in ("ModelEntry", "LimitsEntry", "McpEntry", "CalleeEntry", "HookEntry", "CaseEntry"):
         for key in (*schema["properties"], *schema["$defs"][name]["properties"]):
             assert f"`{key}`" in REFERENCE
-
-
-def test_the_reference_examples_are_valid(mm):
-    for example in re.findall(r"```yaml\n(.*?)```", REFERENCE, re.DOTALL):
-        path = mm.write("agent.yaml", example)
-        mm.ctl("check", path, status=0)
-    mm.ctl("hook", "test", path, status=0)

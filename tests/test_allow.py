@@ -11,7 +11,8 @@ from mmd.config.values import AllowRule
 from mmd.tools.base import Action
 from mmd.tools.rules import allows
 from mmd.tools.shell import plain_commands
-from tests.support.tool_user import ToolUser, example
+from tests.support.docs import examples
+from tests.support.tool_user import ToolUser
 
 PATTERNS = ["git diff *", "ls *", "head -5", "printf *", "test *", "make * --dry-run"]
 FITTING = [
@@ -124,7 +125,7 @@ def test_an_approval_for_the_session_covers_what_it_says(mm, model):
 
 def test_the_example_in_the_docs(mm, model):
     agent = mm.agent()
-    mm.write(agent, mm.read(agent) + example("reference/tools.md", "yaml"))
+    mm.write(agent, mm.read(agent) + examples("reference/tools.md", "yaml")[0])
     use = ToolUser(mm, model, agent)
     assert not use.must_ask("bash", command="git diff --stat")
     use.answer("no")

@@ -4,12 +4,11 @@ import json
 import re
 import shlex
 import sys
-import textwrap
 
 import pytest
 
+from tests.support.docs import blocks
 from tests.support.replies import call, calls
-from tests.support.sandbox import ROOT
 
 SETTINGS = ".claude/settings.json"
 BLOCK = "echo no way >&2; exit 2"
@@ -52,10 +51,9 @@ def tool(name, **arguments):
 
 
 def test_the_guide_works_as_written(mm):
-    guide = (ROOT / "docs/how-to/run-claude-code-hooks.md").read_text()
-    blocks = re.findall(r"```\w+\n(.*?) *```", guide, re.DOTALL)
-    for path, block in zip((SETTINGS, ".claude/protect.sh", "agent.yaml"), blocks, strict=True):
-        mm.write(path, textwrap.dedent(block))
+    guide = blocks("how-to/run-claude-code-hooks.md")
+    for path, block in zip((SETTINGS, ".claude/protect.sh", "agent.yaml"), guide, strict=True):
+        mm.write(path, block.text)
     mm.ctl("hook", "test", "agent.yaml", status=0)
     assert "Bash(curl *)" in mm.ctl("check", "agent.yaml", status=0).stdout
 

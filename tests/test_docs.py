@@ -57,6 +57,7 @@ def test_control_relays_with_hooks(mm, model):
     assert model.requests[5].last == "Where does [key] go?"
 
 
+@pytest.mark.timeout(600)  # a first build and compile, on a busy machine
 def test_write_a_wasm_hook(mm, model):
     mm.allow_go()
     model.say(call("write", path="uv.lock", content=""), "That file is generated, so I left it.")

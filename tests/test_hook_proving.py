@@ -130,11 +130,8 @@ def test_replay_gives_a_callees_calls_only_to_inherited_guards(mm, model):
 
 def test_a_client_that_leaves_ends_its_replay(mm, model):
     work(mm, model, call("bash", command="true"), call("bash", command="true"))
-    stuck = mm.hook(
-        "stuck", code=f"open('{mm.cwd}/pid', 'w').write(str(os.getpid())); time.sleep(600)"
-    )
-    mm.write("pid", "")
-    file = guards(mm, stuck | {"timeout": 600})
+    code = f"open('{mm.write('pid', '')}', 'w').write(str(os.getpid())); time.sleep(600)"
+    file = guards(mm, mm.hook("stuck", code=code, timeout=600))
     client = mm.spawn("mmctl", "hook", "replay", file, "--scripts")
     pid = wait_until(lambda: mm.read("pid"))
     client.kill()

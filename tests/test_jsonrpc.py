@@ -10,6 +10,7 @@ import pytest
 from mmctl.contract import MAX_MESSAGE_BYTES
 from tests.support import ROOT, Answer, Held, RpcError, call, wait_until
 from tests.support.conversations import fault_in
+from tests.support.docs import examples
 
 EMPTY = {"sessions": []}
 
@@ -148,8 +149,7 @@ def test_a_folder_whose_real_name_is_not_text_gets_an_error(mm, model):
 
 
 def test_the_client_in_the_reference_works(mm, model):
-    page = (ROOT / "docs/reference/protocol.md").read_text()
-    (source,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (source,) = examples("reference/protocol.md", "python")
     mm.ctl("start", status=0)
     model.say(call("bash", command="touch made"), Answer(["It was ", "declined."]))
     script = mm.write("ask.py", source)

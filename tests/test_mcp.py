@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from tests.support import ROOT, call, http_error, is_running, wait_until
-from tests.support.tool_user import ToolUser, example
+from tests.support.docs import examples
+from tests.support.tool_user import ToolUser
 
 SCRIPT = str(ROOT / "tests/support/mcp_server.py")
 SERVER = {"command": sys.executable, "args": ["-P", SCRIPT]}
@@ -158,7 +159,7 @@ def test_http_uses_the_sessions_proxy(mm, model):
 def test_the_example_in_the_docs(mm, model, port):
     _, url = serve_http(mm, port, "sse")
     mm.write("docs_server.py", f"import runpy; runpy.run_path({SCRIPT!r})")
-    text = example("how-to/use-mcp-servers.md", "yaml")
+    text = examples("how-to/use-mcp-servers.md", "yaml")[0]
     agent = mm.agent(yolo=True)
     mm.write(agent, mm.read(agent) + re.sub(r"https://\S+", url, text))
     use = ToolUser(mm, model, agent, env={"DOCS_TOKEN": "d", "TRACKER_TOKEN": "t"})

@@ -1,6 +1,5 @@
 """The help in the manual, and completion in real shells."""
 
-import re
 import shlex
 import shutil
 
@@ -8,10 +7,9 @@ import pexpect
 import pytest
 
 from mmctl.manage.commands import COMMANDS
-from tests.support import ROOT
+from tests.support.docs import commands, examples
 
-_PAGE = (ROOT / "docs/reference/commands.md").read_text()
-_TRANSCRIPTS = dict(re.findall(r"^\$ (mm.* --help)\n((?s:.*?))^```", _PAGE, re.MULTILINE))
+_TRANSCRIPTS = dict(commands("".join(examples("reference/commands.md", "console"))))
 _SHELLS = {
     "bash": ("bash --norc", 'eval "$(mmctl completion bash)"'),
     "zsh": ("zsh -f", 'autoload compinit; compinit -u; eval "$(mmctl completion zsh)"'),

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from tests.support import ROOT, Answer, Call, Raw, call, http_error, sse
+from tests.support import Answer, Call, Raw, call, http_error, sse
+from tests.support.docs import examples
 
 SCHEMA = {"type": "object", "required": ["ok"]}
 LONG = "word " * 2000
@@ -181,10 +182,9 @@ def test_discovery_finds_ollamas_models_and_keys(mm, model):
 
 
 def test_the_examples_of_the_reference_work(mm, model):
-    page = (ROOT / "docs/reference/models.md").read_text()
-    examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    files = examples("reference/models.md", "yaml")
     model.always("done")
-    for example in examples:
+    for example in files:
         agent = mm.write("example.yaml", re.sub(r"http://[\w.:]+", model.origin, example))
         mm.run(agent, "-p", "go", env={"CLUSTER_KEY": "k"}, status=0)
-    assert len(model.requests) == len(examples) > 0
+    assert len(model.requests) == len(files) > 0

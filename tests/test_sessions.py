@@ -1,13 +1,13 @@
 """Conversations that are continued, kept off the disk, or removed."""
 
 import json
-import re
 import sys
 
 import pytest
 
-from tests.support import ROOT, Held, RpcError, call, wait_until
+from tests.support import Held, RpcError, call, wait_until
 from tests.support.conversations import fault_in, files_with, query
+from tests.support.docs import examples
 
 
 def ask(mm, model, *arguments, answer="Noted.", **options):
@@ -179,9 +179,8 @@ def test_a_damaged_message_is_reported_and_can_be_removed(mm, model):
 
 
 def test_the_commands_in_the_guide_work(mm, model):
-    page = (ROOT / "docs/how-to/continue-and-inspect-sessions.md").read_text()
     mm.agent()
     model.always("Noted.")
-    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    script = "".join(examples("how-to/continue-and-inspect-sessions.md", "sh"))
     assert "Removed 1 session\n" in mm.command("sh", "-ec", script, status=0).stdout
     assert [len(request.contents("user")) for request in model.requests] == [1, 2, 1, 2, 3]

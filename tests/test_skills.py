@@ -3,7 +3,8 @@
 import shutil
 
 from tests.support import ROOT, call
-from tests.support.tool_user import ToolUser, example
+from tests.support.docs import examples
+from tests.support.tool_user import ToolUser
 
 
 def skill(name, description="Does things."):
@@ -127,5 +128,5 @@ def test_the_demo_skill_asks_another_agent_through_the_hooks(mm, model):
 
 
 def test_the_example_in_the_docs(mm, model):
-    mm.write(".agents/skills/changelog/SKILL.md", example("how-to/use-skills.md", "markdown"))
+    mm.write(".agents/skills/changelog/SKILL.md", examples("how-to/use-skills.md", "markdown")[0])
     assert "Adds an entry to CHANGELOG.md" in ToolUser(mm, model, mm.agent()).request().system

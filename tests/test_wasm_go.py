@@ -1,15 +1,14 @@
 """Hooks built with the standard Go toolchain."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
-import textwrap
 
 import pytest
 
 from tests.support import ROOT, call, shared, wait_until
+from tests.support.docs import blocks
 from tests.wasm_modules import PASS, children, guarded
 
 REFUSED = 3
@@ -39,12 +38,11 @@ def probe(mm, probe_code):
 
 
 def test_the_guides_hook_refuses_a_force_push(mm, model):
-    guide = shared("guides/wasm-hooks.fr.md").read_text()
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL))
-    source = mm.write("hooks-src/no_force_push/main.go", blocks["go"])
+    guide = dict(blocks(shared("guides/wasm-hooks.fr.md")))
+    source = mm.write("hooks-src/no_force_push/main.go", guide["go"])
     build(source, mm.cwd / "hooks/no_force_push.wasm")
     agent = mm.agent(yolo=True, displayHooks=True)
-    mm.write(agent, mm.read(agent) + textwrap.dedent(blocks["yaml"]))
+    mm.write(agent, mm.read(agent) + guide["yaml"])
     mm.share_cache()
 
     model.say(
@@ -53,7 +51,7 @@ def test_the_guides_hook_refuses_a_force_push(mm, model):
     done = mm.run(agent, "-p", "Push.", status=0)
     assert "force-push is not allowed in this project" in model.requests[1].last
     assert model.requests[2].last.strip() == "ok"
-    assert blocks["text"].strip() in done.stdout + done.stderr
+    assert guide["text"].strip() in done.stdout + done.stderr
 
 
 def test_a_module_sees_one_variable_and_no_earlier_run(probe):

@@ -16,3 +16,12 @@ hooks:
   postAsk:
     - wasm: ../wasm-hooks/hooks/audit_log.wasm
       write: [logs]
+hookTests:
+  - name: a key stays behind
+    event: preAsk
+    input: {ask: {agent: expert, prompt: Check sk-FAKE0000}}
+    expect: {outcome: rewrite, prompt: "Check [masked]"}
+  - name: an answer is logged and left alone
+    event: postAsk
+    input: {ask: {agent: expert, prompt: Explain TCP.}, answer: A reliable stream.}
+    expect: {outcome: pass}

@@ -7,3 +7,8 @@ hooks:
   preToolCall:
     - matcher: ^bash$
       wasm: ../wasm-hooks/hooks/bash_guard.wasm
+hookTests:
+  - name: refuses a force-push
+    event: preToolCall
+    input: {tool: {name: bash, input: {command: git push --force}}}
+    expect: {outcome: deny}

@@ -119,7 +119,7 @@ class Sandbox:
         if not shutil.which("go"):
             pytest.skip("Go is not installed")
         self.share_cache()
-        cache = (self.home / "cache" / "go").resolve()
+        cache = subprocess.check_output(["go", "env", "GOCACHE"], text=True).strip()
         self.env |= {"GOCACHE": cache, "GOFLAGS": "-trimpath", "GOTOOLCHAIN": "local"}
 
     def allow_embedded_model(self):

@@ -1,12 +1,6 @@
 """A session whose model makes whatever tool call a test asks for."""
 
 from tests.support.replies import call
-from tests.support.sandbox import ROOT
-
-
-def example(page, language):
-    """The first block of code in this language, in a page of the docs."""
-    return (ROOT / "docs" / page).read_text().split(f"```{language}\n")[1].partition("```")[0]
 
 
 class ToolUser:
