@@ -6,9 +6,10 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -17,6 +18,8 @@ from mmd.errors import ProcessError
 
 DAEMON_MARK = os.urandom(6).hex()
 STDERR_TAIL_BYTES = 2000
+MAX_BACKGROUND_PIPES = 1024
+_DROP_PAUSE_SECONDS = 0.01
 _READ_BYTES = 1 << 16
 _MAX_PIPE_READS = 17  # a pipe holds 1 MiB at most
 
@@ -59,6 +62,14 @@ def describe_exit(status: int) -> str:
     return f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
 
 
+@contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise ProcessError(f"could not start: {error}") from error
+
+
 @cache
 def _reaper() -> subprocess.Popen[bytes]:
     command = [sys.executable, "-I", "-S", reaper.__file__, DAEMON_MARK]
@@ -78,29 +89,16 @@ def _tell_reaper(order: str) -> None:
 class _Output:
     """A pipe that feeds a sink from the event loop."""
 
+    _lingering: ClassVar[dict["_Output", None]] = {}
+    """Those that only background jobs still hold, the oldest first."""
+
     def __init__(self, sink: Sink, on_error: Callable[[Exception], None]) -> None:
         self._sink: Sink | None = sink
         self._on_error = on_error
+        self._loop = asyncio.get_running_loop()
         self._reading, self.writing = os.pipe()
         os.set_blocking(self._reading, False)
-        asyncio.get_running_loop().add_reader(self._reading, self._read)
-
-    def _read(self) -> bool:
-        try:
-            chunk = os.read(self._reading, _READ_BYTES)
-        except BlockingIOError:
-            return False
-        if not chunk:
-            asyncio.get_running_loop().remove_reader(self._reading)
-            os.close(self._reading)
-            self._reading = -1
-        elif self._sink:
-            try:
-                self._sink(chunk)
-            except Exception as error:
-                self._sink = None
-                self._on_error(error)
-        return bool(chunk)
+        self._listen()
 
     def finish(self) -> None:
         """Deliver what is waiting. What a background process writes later is read and dropped."""
@@ -108,6 +106,38 @@ class _Output:
             if self._reading < 0 or not self._read():
                 break
         self._sink = None
+        if self._reading >= 0:
+            self._lingering[self] = None
+            if len(self._lingering) > MAX_BACKGROUND_PIPES:
+                next(iter(self._lingering))._close()
+
+    def _listen(self) -> None:
+        if self._reading >= 0:
+            self._loop.add_reader(self._reading, self._read)
+
+    def _read(self) -> bool:
+        try:
+            chunk = os.read(self._reading, _READ_BYTES)
+        except BlockingIOError:
+            return False
+        if not chunk:
+            self._close()
+        elif self._sink:
+            try:
+                self._sink(chunk)
+            except Exception as error:
+                self._sink = None
+                self._on_error(error)
+        elif self in self._lingering:  # or a `yes &` would keep the daemon busy for good
+            self._loop.remove_reader(self._reading)
+            self._loop.call_later(_DROP_PAUSE_SECONDS, self._listen)
+        return bool(chunk)
+
+    def _close(self) -> None:
+        self._lingering.pop(self, None)
+        self._loop.remove_reader(self._reading)
+        os.close(self._reading)
+        self._reading = -1
 
 
 class Child:
@@ -155,6 +185,7 @@ class Child:
         os.close(self._pidfd)
         for output in self._outputs:
             output.finish()
+        self._outputs.clear()  # their callbacks lead back here
         self._process.wait()
         self._exited.set()
         try:
@@ -169,8 +200,7 @@ class Scope:
     """Owns children. Closing it ends them, and whatever they left in the background."""
 
     def __init__(self) -> None:
-        self._mark = f"{DAEMON_MARK}.{next(_serials)}."
-        self._used = False
+        self._mark: str | None = None
 
     def spawn(
         self,
@@ -184,8 +214,8 @@ class Scope:
         on_sink_error: Callable[[Exception], None] = lambda error: None,
     ) -> Child:
         """Start a child. Each output goes to a descriptor or a sink. Raises `ProcessError`."""
-        _reaper()
-        self._used = True
+        # A new one after a close, whose sweep takes a moment.
+        self._mark = self._mark or f"{DAEMON_MARK}.{next(_serials)}."
         mark = f"{self._mark}{next(_serials)}."
         outputs: list[_Output] = []
 
@@ -193,9 +223,11 @@ class Scope:
             if isinstance(target, int):
                 return target
             outputs.append(_Output(target, on_sink_error))
+            theirs.callback(os.close, outputs[-1].writing)
             return outputs[-1].writing
 
-        try:
+        with _starting(), ExitStack() as theirs:
+            _reaper()
             process = subprocess.Popen(
                 command,
                 cwd=place.cwd,
@@ -207,11 +239,6 @@ class Scope:
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
-        except (OSError, ValueError) as error:
-            raise ProcessError(f"could not start: {error}") from error
-        finally:
-            for output in outputs:
-                os.close(output.writing)
         return Child(process, mark, outputs)
 
     async def run(
@@ -234,9 +261,10 @@ class Scope:
             source = subprocess.DEVNULL
             if stdin is not None:
                 # A file in memory, unlike a pipe, does not mind a child that never reads it.
-                memory = files.enter_context(open(os.memfd_create("stdin"), "w+b"))
-                memory.write(stdin)
-                memory.seek(0)
+                with _starting():
+                    memory = files.enter_context(open(os.memfd_create("stdin"), "w+b"))
+                    memory.write(stdin)
+                    memory.seek(0)
                 source = memory.fileno()
             child = self.spawn(
                 command, place, stdin=source, stdout=stdout, stderr=stderr, on_sink_error=give_up
@@ -276,6 +304,6 @@ class Scope:
         return child, reader, asyncio.StreamWriter(transport, protocol, None, loop)
 
     def close(self) -> None:
-        if self._used:
-            self._used = False
+        if self._mark:
             _tell_reaper(f"! {self._mark}")
+            self._mark = None

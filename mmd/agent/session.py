@@ -15,9 +15,11 @@ from mmd.config.values import Agent, AllowRule, McpServer, ModelChoice, Team
 from mmd.events import Chain, Notice, show_chain
 from mmd.hooks.chain import Guard, Owner, guards_in_force
 from mmd.messages import ToolSpec, estimate_tokens
+from mmd.models.endpoint import key_variables
 from mmd.processes import Place, Scope
 from mmd.store.journal import Journal
 from mmd.store.records import SessionRecord
+from mmd.tools.environment import keys_of
 from mmd.tools.toolbox import Toolbox
 
 _TITLE_CHARACTERS = 200
@@ -117,9 +119,9 @@ class Session:
 
     @property
     def key_variables(self) -> frozenset[str]:
-        """The variables that hold the keys of this model and of those above."""
-        own = self.model.key_variable
-        return self.lineage.key_variables | {own} if own else self.lineage.key_variables
+        """The variables that hold the keys of this model, of its team and of those above."""
+        own = key_variables(self.model_choice, self.place.env)
+        return self.lineage.key_variables | keys_of(self.team) | own
 
     @property
     def history(self) -> History:

@@ -14,6 +14,8 @@ from mmd.hooks.reply import Reply
 from mmd.messages import Json, join
 from mmd.processes import Place, Scope
 
+MAX_CONTEXT_CHARACTERS = 16 << 20
+"""From all the hooks of one event."""
 _WEAKEST_FIRST: tuple[Outcome, ...] = (
     "pass",
     "error",
@@ -101,6 +103,8 @@ class Verdict(Struct):
         """Take in one hook's reply, and say what it came to."""
         if reply.action == "deny":
             return "deny"
+        if len(self.context) + len(reply.context) > MAX_CONTEXT_CHARACTERS:
+            raise ProcessError(f"took the context over {MAX_CONTEXT_CHARACTERS:,} characters")
         changes = {key: new for key, new in reply.rewrites.items() if new != self.field(key)}
         for key, new in changes.items():
             self._holder(key)[key] = new

@@ -10,8 +10,7 @@ from msgspec import Struct
 from mmd.config.values import ClaudeHandler
 from mmd.errors import ProcessError
 from mmd.hooks import claude_tools
-from mmd.hooks.reply import Reply
-from mmd.hooks.script import Finished
+from mmd.hooks.reply import Finished, Reply
 from mmd.messages import Json, join
 from mmd.processes import describe_exit
 

@@ -14,6 +14,14 @@ MAX_REPLY_BYTES = 16 << 20
 _decoder = msgspec.json.Decoder(dict[str, Any])
 
 
+class Finished(Struct, frozen=True):
+    """A run of a script or a module, before its output is read."""
+
+    status: int
+    stdout: bytes
+    stderr: str
+
+
 class Reply(Struct, frozen=True):
     action: str | None = None
     reason: str = ""

@@ -8,14 +8,8 @@ from msgspec import Struct
 from mmd.clock import Clock
 from mmd.config.values import Hook
 from mmd.errors import ProcessError
-from mmd.hooks.reply import MAX_REPLY_BYTES
+from mmd.hooks.reply import MAX_REPLY_BYTES, Finished
 from mmd.processes import Place, Scope, Tail
-
-
-class Finished(Struct, frozen=True):
-    status: int
-    stdout: bytes
-    stderr: str
 
 
 class Script(Struct, frozen=True):

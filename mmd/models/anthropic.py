@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
@@ -8,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from mmd.events import Emit
-from mmd.messages import AssistantMessage, Json, ToolSpec, Usage
+from mmd.messages import AssistantMessage, Json, ToolCall, ToolSpec, Usage
 from mmd.models import ollama
 from mmd.models.api import Api
 from mmd.models.base import Request
@@ -22,6 +23,12 @@ MAX_OUTPUT_TOKENS = 32_000
 """The API demands a limit. `params` may set another."""
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "pause_turn")
+_FAILED = {
+    "refusal": "declined to go on with this request",
+    "schema_enforcement_failed": "could not keep its reply to outputSchema",
+}
+_THINKING = ("thinking", "redacted_thinking")
+_BLOCKS = (*_THINKING, "text", "tool_use")
 
 
 class _Part(Struct, gc=False):
@@ -53,15 +60,18 @@ class _Event(Struct, gc=False):
     error: Any = None
 
 
-class _Thinking(Struct):
+class _Block(Struct):
     start: _Part
     pieces: list[str] = []
 
-    def block(self) -> Json:
-        if self.start.type == "redacted_thinking":
-            return {"type": self.start.type, "data": self.start.data}
-        signature = self.start.signature or ""
-        return {"type": "thinking", "thinking": "".join(self.pieces), "signature": signature}
+    def outline(self) -> Json:
+        """A thinking block whole. Of the others, which the message holds, only the place."""
+        kind, text = self.start.type, "".join(self.pieces)
+        if kind == "redacted_thinking":
+            return {"type": kind, "data": self.start.data}
+        if kind == "thinking":
+            return {"type": kind, "thinking": text, "signature": self.start.signature or ""}
+        return {"type": kind, "length": len(text)}
 
 
 class _ModelInfo(Struct):
@@ -75,7 +85,7 @@ class _Draft(Draft):
     def __init__(self, emit: Emit) -> None:
         super().__init__(emit)
         self._uses: dict[int, PartialCall] = {}
-        self._thinking: dict[int, _Thinking] = {}
+        self._blocks: dict[int, _Block] = {}
         self._counts: dict[str, int] = {}
 
     def _take(self, document: bytes) -> None:
@@ -89,24 +99,25 @@ class _Draft(Draft):
         if usage := (event.message or event).usage:
             self._count(usage)
         if reason := (event.delta or event).stop_reason:
-            if reason == "refusal":
-                raise ServerFault("declined to go on with this request")
+            if reason in _FAILED:
+                raise ServerFault(_FAILED[reason])
             self.whole, self.cut_off = True, reason in _CUT_OFF
         if event.type in ("message_stop", "message"):
             self.whole = self._ended = True
 
     def _add(self, index: int, part: _Part) -> None:
+        if part.type in _BLOCKS:
+            self._blocks[index] = _Block(part)
         if part.type == "tool_use":
             self._uses[index] = self._open_call(part.id, part.name)
-        elif part.type in ("thinking", "redacted_thinking"):
-            self._thinking[index] = _Thinking(part)
+        if block := self._blocks.get(index):
+            block.pieces.append(part.text or part.thinking)
+            block.start.signature = part.signature or block.start.signature
         if part.text:
             self._new_text.append(part.text)
         elif call := self._uses.get(index):
             call.add(part.partial_json or part.input)
-        elif thinking := self._thinking.get(index):
-            thinking.pieces.append(part.thinking)
-            thinking.start.signature = part.signature or thinking.start.signature
+        else:
             self._new_thought.append(part.thinking)
 
     def _count(self, usage: Json) -> None:
@@ -119,8 +130,9 @@ class _Draft(Draft):
             self.usage = Usage(cached + uncached, counts.get("output_tokens", 0), cached)
 
     def _reasoning(self) -> Json:
-        blocks = [thinking.block() for thinking in self._thinking.values()]
-        return {"blocks": blocks} if blocks else {}
+        if not any(block.start.type in _THINKING for block in self._blocks.values()):
+            return {}
+        return {"blocks": [block.outline() for block in self._blocks.values()]}
 
 
 class Anthropic(Api):
@@ -161,11 +173,18 @@ class Anthropic(Api):
             yield {"role": "user", "content": round.question}
 
     def _blocks(self, reply: AssistantMessage) -> Iterator[Json]:
-        yield from self._reasoning(reply).get("blocks", ())
-        yield from _text(reply.text)
-        for call in reply.calls:
-            names = {"id": valid_name(call.id), "name": valid_name(call.name)}
-            yield {"type": "tool_use", **names, "input": Raw(valid_arguments(call))}
+        """A thinking block is signed for its place among the others."""
+        text, uses = reply.text, map(_use, reply.calls)
+        for block in self._reasoning(reply).get("blocks", ()):
+            if block["type"] == "text":
+                yield from _text(text[: block["length"]])
+                text = text[block["length"] :]
+            elif block["type"] == "tool_use":
+                yield from islice(uses, 1)
+            else:
+                yield block
+        yield from _text(text)
+        yield from uses
 
     def _allows_schema_with_tools(self, endpoint: Endpoint) -> bool:
         return True
@@ -175,6 +194,11 @@ class Anthropic(Api):
         info = await http.look_up(endpoint, path, _ModelInfo) or _ModelInfo()
         # Ollama speaks this API too, and only its size shows that it has cut a prompt.
         return info.max_input_tokens or await ollama.loaded_window(http, endpoint, self.choice.name)
+
+
+def _use(call: ToolCall) -> Json:
+    names = {"id": valid_name(call.id), "name": valid_name(call.name)}
+    return {"type": "tool_use", **names, "input": Raw(valid_arguments(call))}
 
 
 def _text(text: str) -> list[Json]:

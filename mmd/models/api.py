@@ -1,5 +1,6 @@
 """What differs from one provider's API to the next: the request, the stream and the window."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -16,6 +17,8 @@ from mmd.models.failures import ServerFault
 from mmd.models.history import History, Round
 from mmd.models.http import Http
 
+_ABOUT_REASONING = re.compile(r"thinking|reasoning|signature", re.IGNORECASE)
+
 
 class Api(ABC):
     """One session's use of an API."""
@@ -28,6 +31,8 @@ class Api(ABC):
         self.window = choice.context_window
         self.history = History(self._messages)
         self._schema_sent = self._schema_refused = False
+        self._reasoning_sent: set[int] = set()
+        self._reasoning_refused: set[int] = set()
         self._tools: tuple[Sequence[ToolSpec], Raw] = ((), Raw())
 
     @abstractmethod
@@ -63,7 +68,13 @@ class Api(ABC):
 
     def give_way(self, fault: ServerFault) -> bool:
         """Leave out from now on an option that may be what the server refused, if there is one."""
-        if self._schema_sent and (fault.code in (400, 422) or "schema" in fault.said.lower()):
+        if self._reasoning_sent and fault.is_bad_request and _ABOUT_REASONING.search(fault.said):
+            # A signature holds only after the very prompt that it was made for, which a summary
+            # or an edited system prompt replaces. What the model thinks from now on is kept.
+            self._reasoning_refused |= self._reasoning_sent
+            self._word_anew()
+            return True
+        if self._schema_sent and (fault.is_bad_request or "schema" in fault.said.lower()):
             self._schema_refused = True
             return True
         return False
@@ -71,7 +82,13 @@ class Api(ABC):
     def _reasoning(self, message: AssistantMessage) -> Json:
         """Only the model that wrote it gets it back."""
         reasoning: Json = (message.reasoning or {}).get(str(self.choice), {})
+        if not reasoning or (key := hash(repr(reasoning))) in self._reasoning_refused:
+            return {}
+        self._reasoning_sent.add(key)
         return reasoning
+
+    def _word_anew(self) -> None:
+        self.history, self._reasoning_sent = History(self._messages), set()
 
 
 def system_message(request: Request) -> list[Json]:

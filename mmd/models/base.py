@@ -31,10 +31,6 @@ class Model(Protocol):
     """One session's line to one model."""
 
     @property
-    def key_variable(self) -> str | None:
-        """The environment variable that this model's key is taken from."""
-
-    @property
     def context_window(self) -> int | None:
         """In tokens, as far as it is known: from the file, the server or an overflow."""
 

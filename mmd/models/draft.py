@@ -16,6 +16,8 @@ from mmd.models.thinking import ThinkSplitter
 
 MAX_ANSWER_CHARACTERS = 16_000_000
 MAX_CALLS = 1024
+MAX_TOKENS = 1 << 32
+"""A count or a window beyond this is taken for a fault of the server's, and left out."""
 
 
 class PartialCall(Struct):
@@ -90,7 +92,9 @@ class Draft(ABC):
         message = AssistantMessage(
             "".join(self.answer), calls, {author: reasoning} if reasoning else None
         )
-        return Reply(message, self.usage, self.cut_off)
+        counts = msgspec.structs.astuple(self.usage or Usage())
+        credible = all(0 <= count < MAX_TOKENS for count in counts)
+        return Reply(message, self.usage if credible else None, self.cut_off)
 
     def _open_call(self, id: str | None, name: str | None) -> PartialCall:
         if len(self._calls) == MAX_CALLS:

@@ -1,21 +1,19 @@
 """Where a model's requests go, and with which key, proxy and certificates. All from one session."""
 
-import base64
-import ipaddress
 import math
 from collections.abc import Mapping
-from urllib.parse import SplitResult, unquote, urlsplit
 
 from msgspec import Struct
 
+from mmd.addresses import parse_address, proxy_for, without_credentials
 from mmd.config.values import ModelChoice
 from mmd.errors import MmError
+from mmd.masking import basic_login, secrets_in
 
 STALL_SECONDS = 300.0
 """A large model on a CPU may read a long prompt for minutes before its first word."""
 STALL_VARIABLE = "MM_MODEL_STALL_SECONDS"
 _OLLAMA_PORT = 11434
-_SHORTEST_SECRET = 4  # hiding a stand-in key such as "x" would garble every message
 
 
 class Provider(Struct, frozen=True):
@@ -54,6 +52,14 @@ def key_variable(choice: ModelChoice) -> str | None:
     return PROVIDERS[choice.provider].key_variable
 
 
+def key_variables(choice: ModelChoice, env: Mapping[str, str]) -> set[str]:
+    """The variable with this model's key, and the providers' addresses that hold credentials."""
+    addresses = (provider.url_variable for provider in PROVIDERS.values())
+    names = {name for name in addresses if any(mark in env.get(name, "") for mark in "@?")}
+    own = key_variable(choice)
+    return names | {own} if own else names
+
+
 def seconds_from(env: Mapping[str, str], variable: str, default: float) -> float:
     try:
         if 0 < (seconds := float(env.get(variable) or default)) < math.inf:
@@ -68,22 +74,17 @@ def locate(choice: ModelChoice, env: Mapping[str, str]) -> Endpoint:
     written = (choice.base_url or env.get(provider.url_variable, "")).strip() or provider.url
     if choice.provider == "ollama":
         written = _ollama_url(written)
-    address = _parse(written, "baseUrl" if choice.base_url else provider.url_variable)
-    url = _without_credentials(address)
+    address = parse_address(written, "baseUrl" if choice.base_url else provider.url_variable)
+    url = without_credentials(address)
     key = _key(choice, env, required=bool(choice.api_key_env) or url == provider.url)
-    headers, secrets = {}, [key, address.query, unquote(address.password or "")]
-    if address.username is not None:
-        login = unquote(f"{address.username}:{address.password or ''}")
-        secrets.append(base64.b64encode(login.encode(errors="replace")).decode())
-        headers["Authorization"] = f"Basic {secrets[-1]}"
+    headers = {"Authorization": f"Basic {login}"} if (login := basic_login(address)) else {}
     if choice.provider == "anthropic":
         headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
     elif key:
         headers["Authorization"] = f"Bearer {key}"
     title = f"the model server at {url}"
-    if proxy := _proxy(address, env):
-        title += f" (through the proxy {_without_credentials(proxy)})"
-        secrets += [proxy.password or "", unquote(proxy.password or "")]
+    if proxy := proxy_for(address, env):
+        title += f" (through the proxy {without_credentials(proxy)})"
     return Endpoint(
         url,
         title,
@@ -92,7 +93,7 @@ def locate(choice: ModelChoice, env: Mapping[str, str]) -> Endpoint:
         headers,
         proxy.geturl() if proxy else None,
         (env.get("SSL_CERT_FILE") or None, env.get("SSL_CERT_DIR") or None),
-        secrets=tuple(secret for secret in secrets if len(secret) >= _SHORTEST_SECRET),
+        secrets=(key, *secrets_in(address), *secrets_in(proxy)),
     )
 
 
@@ -107,20 +108,6 @@ def _key(choice: ModelChoice, env: Mapping[str, str], required: bool) -> str:
     return key
 
 
-def _parse(url: str, source: str) -> SplitResult:
-    try:
-        address = urlsplit(url)
-        if address.scheme in ("http", "https") and address.hostname and address.port != 0:
-            return address
-    except ValueError:
-        pass
-    raise MmError(f"{source} is not a valid http:// or https:// address")
-
-
-def _without_credentials(address: SplitResult) -> str:
-    return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
-
-
 def _ollama_url(written: str) -> str:
     """As Ollama reads it: `host`, `host:port`, `:port` or a URL."""
     if "://" not in written:
@@ -131,26 +118,3 @@ def _ollama_url(written: str) -> str:
             host = f"{host}:{_OLLAMA_PORT}"
         written = f"http://{host}{slash}{path}"
     return written.rstrip("/").removesuffix("/v1")
-
-
-def _proxy(address: SplitResult, env: Mapping[str, str]) -> SplitResult | None:
-    names = [f"{address.scheme}_proxy", "all_proxy"]
-    variable = next((v for name in names for v in (name, name.upper()) if env.get(v)), None)
-    if not variable or _is_direct(address, env.get("no_proxy") or env.get("NO_PROXY", "")):
-        return None
-    return _parse(env[variable] if "://" in env[variable] else f"http://{env[variable]}", variable)
-
-
-def _is_direct(address: SplitResult, no_proxy: str) -> bool:
-    """A model on this machine is always reached directly: its prompts are meant to stay here."""
-    host = address.hostname or ""
-    local = "localhost 127.0.0.0/8 ::1 0.0.0.0"
-    for entry in f"{local} {no_proxy}".lower().replace(",", " ").split():
-        try:
-            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
-                return True
-        except ValueError:
-            names = (f".{host}", f".{host}:{address.port}")
-            if entry == "*" or any(name.endswith(f".{entry.lstrip('*.')}") for name in names):
-                return True
-    return False

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -10,19 +10,30 @@ from typing import Any
 import msgspec
 
 from mmd.errors import MmError
+from mmd.masking import mask
 
 _BRIEF_CHARACTERS = 300
 _OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|prompt is too long|context size has been exceeded"
-    r"|maximum (context|model|prompt) length|maximum number of tokens allowed"
-    r"|exceeds? (the )?(\w+ )?context (length|window|size|limit)",
+    r"context_length_exceeded|exceed_context_size|context size has been exceeded"
+    r"|(prompt|input) (is )?too long|too many (input )?tokens|reduce the length of the messages"
+    r"|maximum (context|model|prompt|input) (length|limit)|maximum number of tokens allowed"
+    r"|(exceeds?|longer than) (the )?([\w']+ )?context (length|window|size|limit)"
+    r"|tokens exceed the configured limit|`max_new_tokens` must be <=|while limit is",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
-    r'(?:"n_ctx": ?|context size \(|maximum \w+ length (?:is|of) |configured limit of '
-    r"|tokens allowed \(|tokens > )([1-9]\d{0,8})"
+    r'(?:"n_ctx": ?|context (?:size|length) \(|maximum \w+ length (?:is|of) |configured limit of '
+    r"|tokens allowed \(|tokens > |while limit is |too large for model with "
+    r"|`max_new_tokens` must be <= )([1-9]\d{0,8})"
 )
-_PASSING_KINDS = ("overloaded_error", "api_error", "rate_limit_error", "server_error")
+_PASSING_KINDS = (
+    "api_error",
+    "overloaded_error",
+    "rate_limit_error",
+    "server_error",
+    "timeout_error",
+)
+_OUT_OF_CREDIT = "insufficient_quota"  # OpenAI sends it as a 429, and no wait cures it
 _TITLE = re.compile(r"<title>([^<]*)", re.IGNORECASE)
 
 
@@ -47,6 +58,10 @@ class ServerFault(MmError):
         self.retry_after = retry_after
 
     @property
+    def is_bad_request(self) -> bool:
+        return self.code in (400, 422)
+
+    @property
     def is_overflow(self) -> bool:
         return self.code == 413 or (self.code != 429 and bool(_OVERFLOW.search(self.said)))
 
@@ -60,14 +75,14 @@ class Unreachable(ServerFault):
     """No connection could be made."""
 
 
-def refusal(code: int, said: str, retry_after: str) -> ServerFault:
+def refusal(code: int, said: str, headers: Mapping[str, str]) -> ServerFault:
     """A response with another status than 200."""
     message = f"answered HTTP {code}"
     if 300 <= code < 400:
         message += ", a redirect, which mm does not follow"
-    return ServerFault(
-        message, said, code=code, passing=_may_pass(code), retry_after=_seconds(retry_after)
-    )
+    passing = _may_pass(code) and _OUT_OF_CREDIT not in said
+    passing = {"true": True, "false": False}.get(headers.get("X-Should-Retry", ""), passing)
+    return ServerFault(message, said, code=code, passing=passing, retry_after=_wait(headers))
 
 
 def reported(error: Any) -> ServerFault:
@@ -81,28 +96,33 @@ def reported(error: Any) -> ServerFault:
 
 def brief(said: str, secrets: Iterable[str]) -> str:
     """One short line for a JSON error, an HTML page or plain text."""
-    try:
-        found = msgspec.json.decode(said)
-    except (msgspec.DecodeError, RecursionError):
-        found = said
-    for key in ("error", "message", "detail"):
-        if isinstance(found, dict):
-            found = found.get(key) or found
-    text = found if isinstance(found, str) else said
-    for secret in secrets:  # after JSON's escapes are undone, and before a cut can split one
-        text = text.replace(secret, "[hidden]")
-    text = " ".join(text.split())
+    text = said
+    with suppress(msgspec.DecodeError, RecursionError):
+        text = _message_of(msgspec.json.decode(said))
+    text = " ".join(mask(text, secrets).split())  # once JSON's escapes are undone
     if text.startswith("<"):
         text = title[1].strip() if (title := _TITLE.search(text)) else "an HTML page"
     return text if len(text) <= _BRIEF_CHARACTERS else f"{text[:_BRIEF_CHARACTERS]}…"
 
 
+def _message_of(error: Any) -> str:
+    if isinstance(error, list) and error:  # as Gemini sends it
+        error = error[0]
+    for key in ("error", "message", "detail"):
+        if isinstance(error, dict):
+            error = error.get(key) or error
+    return error if isinstance(error, str) else msgspec.json.encode(error).decode()
+
+
 def _may_pass(code: int) -> bool:
-    return code in (408, 429) or 500 <= code < 600
+    return code in (408, 409, 429) or 500 <= code < 600
 
 
-def _seconds(retry_after: str) -> float | None:
-    """The header holds a number of seconds or a date."""
+def _wait(headers: Mapping[str, str]) -> float | None:
+    """`Retry-After` holds a number of seconds or a date."""
+    with suppress(ValueError):
+        return max(0, float(headers.get("Retry-After-Ms", "")) / 1000)
+    retry_after = headers.get("Retry-After", "")
     with suppress(ValueError):
         return max(0, float(retry_after))
     with suppress(ValueError, OverflowError):

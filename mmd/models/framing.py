@@ -1,5 +1,9 @@
 """From packets to JSON documents. Nothing is decoded before it is whole, so characters are too."""
 
+from codecs import BOM_UTF8
+
+_DATA = (b"data:", BOM_UTF8 + b"data:")
+
 
 class Whole:
     """The body is one document."""
@@ -45,10 +49,19 @@ class Events(Lines):
     def _documents(self, lines: list[bytes]) -> list[bytes]:
         documents = []
         for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[5:])
+            if line.startswith(_DATA):
+                self._data.append(line.partition(b":")[2])
             elif not line and self._data:
                 if document := b"\n".join(self._data).strip():
                     documents.append(document)
                 self._data.clear()
         return documents
+
+
+def choose(content_type: str, first_packet: bytes) -> Whole:
+    """A gateway may label a plain reply as a stream, or a stream as JSON."""
+    if content_type == "application/x-ndjson":
+        return Lines()
+    if first_packet.startswith((*_DATA, b"event:")):
+        return Events()
+    return Whole() if content_type == "application/json" or first_packet[:1] == b"{" else Events()

@@ -33,6 +33,8 @@ with _without_default_certificates():
     import aiohttp
 
 MAX_RESPONSE_BYTES = 64 << 20
+MAX_RESPONSE_PIECES = 5_000_000
+"""Lines and JSON values, by their punctuation. Parsed, a tiny one takes thirty times its bytes."""
 CONNECT_SECONDS = 15
 LOOKUP_SECONDS = 3
 _MAX_ERROR_BYTES = 1 << 16
@@ -46,7 +48,6 @@ _NO_CONNECTION = (
     UnicodeError,
 )
 _HEADERS = {"Content-Type": "application/json", "User-Agent": f"mm/{contract.VERSION}"}
-_FRAMINGS = {"application/json": framing.Whole, "application/x-ndjson": framing.Lines}
 
 T = TypeVar("T")
 
@@ -78,14 +79,15 @@ class Http:
                 asyncio.timeout(endpoint.stall_seconds) as stall,
                 self._request(endpoint, path, body) as response,
             ):
-                frames = _FRAMINGS.get(response.content_type, framing.Events)()
+                frames = None
                 async for packet in _packets(response):
+                    frames = frames or framing.choose(response.content_type, packet)
                     if documents := frames.feed(packet):  # keep-alive comments are not progress
                         # A connection can be used again only if its response is read to the end.
                         wait = _LINGER_SECONDS if reader.read(documents) else endpoint.stall_seconds
                         stall.reschedule(now() + wait)
                 with suppress(msgspec.DecodeError):  # cut short, which the reader can tell
-                    reader.read(frames.finish())
+                    reader.read(frames.finish() if frames else [])
         except TimeoutError:
             silence = f"sent nothing for {endpoint.stall_seconds:g} s ({STALL_VARIABLE})"
             raise ServerFault(silence, passing=True) from None
@@ -174,14 +176,17 @@ async def _check(response: aiohttp.ClientResponse) -> None:
     said = body.decode(errors="replace")
     if response.status == 200:
         raise ServerFault("answered with a web page", said)
-    raise refusal(response.status, said, response.headers.get("Retry-After", ""))
+    raise refusal(response.status, said, response.headers)
 
 
 async def _packets(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    size = 0
+    size = pieces = 0
     while packet := await response.content.readany():
         if (size := size + len(packet)) > MAX_RESPONSE_BYTES:
             raise ServerFault(f"sent more than {MAX_RESPONSE_BYTES >> 20} MiB for one reply")
+        pieces += len(packet) - len(packet.translate(None, b"[{,\r\n"))
+        if pieces > MAX_RESPONSE_PIECES:
+            raise ServerFault(f"sent more than {MAX_RESPONSE_PIECES:,} lines and values")
         yield packet
 
 

@@ -11,7 +11,7 @@ from mmd.errors import ContextOverflow, MmError
 from mmd.events import Emit, Notice
 from mmd.models.api import Api
 from mmd.models.base import Reply, Request
-from mmd.models.draft import Draft
+from mmd.models.draft import MAX_TOKENS, Draft
 from mmd.models.endpoint import Endpoint, key_variable
 from mmd.models.failures import ServerFault, Unreachable, brief
 from mmd.models.http import Http
@@ -32,10 +32,6 @@ class Line:
         self._api, self._reach, self._http, self._windows = api, reach, http, windows
         self._choice = api.choice
         self._has_answered = False
-
-    @property
-    def key_variable(self) -> str | None:
-        return key_variable(self._choice)
 
     @property
     def context_window(self) -> int | None:
@@ -102,9 +98,10 @@ class Line:
                 self._windows.note(model, told)
             api.window = min(told, api.window or told)
         elif not api.window:
-            api.window = await self._windows.get(
+            size = await self._windows.get(
                 model, lambda: api.ask_window(self._http, endpoint, draft)
             )
+            api.window = size if size and 0 < size < MAX_TOKENS else None
 
     def _was_truncated(self, request: Request, draft: Draft) -> bool:
         """Ollama drops old messages, then cuts what is left to exactly the size of its context."""
@@ -134,6 +131,6 @@ class Line:
         problem = f"{endpoint.title} {fault}" + (f": {said}" if said else "")
         if fault.code != 401:
             return problem
-        if self.key_variable:
-            return f"{problem}; set {self.key_variable} to a valid key"
+        if variable := key_variable(self._choice):
+            return f"{problem}; set {variable} to a valid key"
         return f"{problem}; name the variable that holds the key with the model's apiKeyEnv"

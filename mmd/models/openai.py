@@ -1,5 +1,6 @@
 """OpenAI's chat completions, as its many imitators speak them."""
 
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -19,6 +20,7 @@ from mmd.models.history import Round, parse_object, valid_arguments, valid_name
 from mmd.models.http import Http
 
 _FAILED_FINISHES = ("content_filter", "error", "abort", "insufficient_system_resource")
+_REASONING_MISSING = re.compile(r"reasoning_content.{0,40}(passed back|missing)")
 _WINDOW_KEYS = ("max_model_len", "context_length", "context_window", "max_context_length")
 
 
@@ -34,8 +36,15 @@ class _Fragment(Struct, gc=False):
     extra_content: Any = None
 
 
+class _Part(Struct, gc=False):
+    """Mistral's reasoning models send their content as a list of these."""
+
+    text: str = ""
+    thinking: "list[_Part]" = []
+
+
 class _Delta(Struct, gc=False):
-    content: str | None = None
+    content: str | list[_Part] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
@@ -63,6 +72,7 @@ class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: Any = None
+    object: str | None = None
     model: str | None = None
     system_fingerprint: str | None = None
     timings: Any = None
@@ -89,8 +99,8 @@ class _Draft(Draft):
             self.whole = self._ended = True
             return
         chunk = _decode(document)
-        if chunk.error:
-            raise reported(chunk.error)
+        if chunk.error or chunk.object == "error":
+            raise reported(chunk.error or msgspec.json.decode(document))
         if chunk.choices:
             choice = chunk.choices[0]
             if choice.delta:
@@ -112,7 +122,10 @@ class _Draft(Draft):
             self.stand_in = chunk.model
 
     def _add(self, delta: _Delta) -> None:
-        if text := delta.content or delta.refusal:
+        if isinstance(delta.content, list):
+            self._new_text += (part.text for part in delta.content)
+            self._new_thought += (inner.text for part in delta.content for inner in part.thinking)
+        elif text := delta.content or delta.refusal:
             self._new_text.append(text)
         if thought := delta.reasoning_content or delta.reasoning:
             field = "reasoning_content" if delta.reasoning_content else "reasoning"
@@ -134,9 +147,7 @@ class _Draft(Draft):
             self._extras.append((call, fragment.extra_content))
 
     def _reasoning(self) -> Json:
-        """Servers want reasoning back with tool calls, under the name that they gave it."""
-        if not self._calls:
-            return {}
+        """Servers want reasoning back under the name that they gave it."""
         fields: Json = {field: "".join(pieces) for field, pieces in self._thoughts.items()}
         if self._details:
             fields["reasoning_details"] = list(_merge_details(self._details))
@@ -163,7 +174,10 @@ def _merge_details(fragments: list[Json]) -> Iterator[Json]:
         if kind in ("reasoning.text", "reasoning.summary"):
             field = str(kind).removeprefix("reasoning.")
             block = {
-                key: value for piece in pieces for key, value in piece.items() if value is not None
+                key: value
+                for piece in pieces
+                for key, value in piece.items()
+                if value not in (None, "")
             }
             yield block | {field: "".join(str(piece.get(field) or "") for piece in pieces)}
         else:
@@ -174,6 +188,7 @@ class OpenAi(Api):
     path = "/chat/completions"
     draft = _Draft
     _asks_for_usage = True
+    _demands_reasoning = False
 
     def _body(self, request: Request, messages: list[Raw], schema: Json | None) -> Json:
         body: Json = {"model": self.choice.name, "stream": True}
@@ -188,6 +203,8 @@ class OpenAi(Api):
         if reply := round.reply:
             reasoning = self._reasoning(reply)
             message = {"role": "assistant", "content": reply.text, **reasoning.get("message", {})}
+            if self._demands_reasoning:
+                message.setdefault("reasoning_content", " ")
             if reply.calls:
                 message["tool_calls"] = [
                     {
@@ -210,6 +227,11 @@ class OpenAi(Api):
     def give_way(self, fault: ServerFault) -> bool:
         if self._asks_for_usage and "stream_options" in fault.said:
             self._asks_for_usage = False
+            return True
+        if not self._demands_reasoning and _REASONING_MISSING.search(fault.said):
+            # DeepSeek wants it even with a message that had none, or that another model wrote.
+            self._demands_reasoning = True
+            self._word_anew()
             return True
         return super().give_way(fault)
 

@@ -1,12 +1,14 @@
 """A model's arguments, checked against the type that a tool expects."""
 
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from mmd.errors import ToolError
 from mmd.messages import Json, ToolSpec
+
+MAX_DEPTH = 64
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -36,6 +38,16 @@ def parse(arguments: Json, type_: type[T]) -> T:
                 return parsed
     usage = ", ".join(name if known[name] else f"{name} (optional)" for name in known)
     raise ToolError(f"{'; '.join(problems)}. The arguments are: {usage}")
+
+
+def check_depth(arguments: Json) -> None:
+    """For arguments with no type of mm's: they are written out again for hooks and the store."""
+    level: list[Any] = [arguments]
+    for _ in range(MAX_DEPTH):
+        values = (v for each in level for v in (each.values() if isinstance(each, dict) else each))
+        if not (level := [value for value in values if isinstance(value, dict | list)]):
+            return
+    raise ToolError(f"the arguments are nested more than {MAX_DEPTH} deep")
 
 
 def describe(name: str, description: str, type_: type[msgspec.Struct]) -> ToolSpec:

@@ -1,22 +1,57 @@
 """The environment that a tool's commands and servers see."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 
+from mmd.config.values import Agent, McpServer, Team
 from mmd.processes import Place
 
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SECRET_NAME = re.compile(r"[_-](KEY|TOKEN)$|SECRET|PASSWORD", re.IGNORECASE)
+_SECRET_HEADER = re.compile(r"AUTH|COOKIE|KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_SHORTEST_KEY = 16  # a stand-in such as "ollama" may well be the value of another variable
 
-def _looks_secret(name: str) -> bool:
-    name = name.upper()
-    return name.endswith(("_KEY", "_TOKEN")) or "SECRET" in name or "PASSWORD" in name
+
+def secret_settings(server: McpServer) -> list[str]:
+    """The values in a server's `env` and `headers` that are named like secrets."""
+    return [value for name, value in server.env.items() if _SECRET_NAME.search(name)] + [
+        value for name, value in server.headers.items() if _SECRET_HEADER.search(name)
+    ]
+
+
+def secret_variables(server: McpServer) -> set[str]:
+    """The variables that a server gets a secret from, whatever they are called."""
+    named = VARIABLE.findall(" ".join([*server.env.values(), *server.headers.values()]))
+    filling = VARIABLE.findall(" ".join(secret_settings(server)))
+    return {*filling, *filter(_SECRET_NAME.search, named)}
+
+
+def keys_of(team: Team) -> set[str]:
+    """The variables in which any agent of the team keeps a key."""
+    names: set[str] = set()
+    for agent in team.members.values():
+        if isinstance(agent, Agent):
+            names.update(*map(secret_variables, agent.mcp_servers))
+            if agent.model and agent.model.api_key_env:
+                names.add(agent.model.api_key_env)
+    return names
 
 
 def without_secrets(place: Place, hidden: Collection[str], passed: Collection[str]) -> Place:
-    """Leave out the `hidden` variables and those named like secrets, but for `passed` globs."""
+    """Leave out `hidden`, their copies and the names like secrets, but for `passed` globs."""
+
+    def is_passed(name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in passed)
+
+    keys = _keys(place.env, [name for name in hidden if not is_passed(name)])
     env = {
         name: value
         for name, value in place.env.items()
-        if not (name in hidden or _looks_secret(name))
-        or any(fnmatchcase(name, pattern) for pattern in passed)
+        if not (name in hidden or value in keys or _SECRET_NAME.search(name)) or is_passed(name)
     }
     return Place(place.cwd, env, place.umask)
+
+
+def _keys(env: Mapping[str, str], names: Collection[str]) -> set[str]:
+    return {env[name] for name in names if len(env.get(name, "")) >= _SHORTEST_KEY}

@@ -7,6 +7,9 @@ _KEPT_CHARACTERS = MAX_OUTPUT_CHARACTERS // 2 - 50  # the rest is for the note i
 _KEPT_BYTES = 4 * MAX_OUTPUT_CHARACTERS
 _MAX_RETREAT = 4000
 _WORD = re.compile(r"[\w+/=.-]*")
+# A private key spans lines, and a filter knows it only by its first and last.
+_OPENED_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY(?:(?!-----(?:BEGIN|END) ).)*\Z", re.DOTALL)
+_CLOSED_KEY = re.compile(r"\A(?:(?!-----BEGIN ).)*?-----END [A-Z ]*PRIVATE KEY.*?-----", re.DOTALL)
 
 
 def _retreat(backwards: str) -> int:
@@ -53,6 +56,7 @@ class Excerpt:
             return text
         head = start_of(text, _KEPT_CHARACTERS).removesuffix("\n")
         tail = _end_of(_decode(self._tail), _KEPT_CHARACTERS).removeprefix("\n")
+        head, tail = _OPENED_KEY.sub("", head), _CLOSED_KEY.sub("", tail)
         return f"{head}\n[the middle of {self._size:,} bytes of output is left out]\n{tail}"
 
 

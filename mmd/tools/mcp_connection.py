@@ -12,6 +12,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from mmctl.contract import VERSION
 from mmd.errors import MmError, ProcessError
+from mmd.masking import mask
 from mmd.messages import Json, ToolSpec
 from mmd.processes import Tail
 from mmd.tools.base import Output
@@ -24,7 +25,8 @@ T = TypeVar("T")
 
 START_SECONDS = 60
 MAX_TOOLS = 1000
-_FAILED = "the tool reported an error"
+MAX_LIST_BYTES = 8 << 20
+_CAUSE_CHARACTERS = 300
 
 
 class Forgotten(ProcessError):
@@ -35,7 +37,7 @@ class Connection:
     """Its methods raise `ProcessError`, with words that follow the server's name."""
 
     def __init__(self, launch: Launch) -> None:
-        self._stderr = Tail()
+        self._stderr, self._secrets = Tail(), launch.secrets
         self._client: Client | None = None
         self._failure = "was stopped"
         self._settled = asyncio.Event()
@@ -60,10 +62,18 @@ class Connection:
             except (ConnectionClosedError, SessionNotFoundError):
                 raise
             except MCPError as error:
-                return Output(shorten(error.message), _FAILED)
-            return Output(shorten(_text_of(result)), _FAILED if result.is_error else None)
+                return self._failed(error.message)
+            text = _text_of(result)
+            return self._failed(text) if result.is_error else Output(shorten(text))
 
         return await self._request(call_tool)
+
+    def _failed(self, text: str) -> Output:
+        return Output(shorten(mask(text, self._secrets)), "the tool reported an error")
+
+    def _error(self, cause: str) -> ProcessError:
+        cause = mask(cause, self._secrets)[:_CAUSE_CHARACTERS]
+        return ProcessError(cause, mask(str(self._stderr), self._secrets))
 
     async def _request(self, ask: Callable[[Client], Awaitable[T]]) -> T:
         await self._settled.wait()
@@ -77,9 +87,9 @@ class Connection:
             self._failure = "closed the connection"
             self.stop()
         except Exception as error:
-            raise ProcessError(_explain(error), str(self._stderr)) from error
+            raise self._error(_explain(error)) from error
         await asyncio.wait([self.owner])
-        raise ProcessError(self._failure, str(self._stderr))
+        raise self._error(self._failure)
 
     async def _own(self, launch: Launch) -> None:
         try:
@@ -118,10 +128,13 @@ async def _list_tools(client: Client) -> list[ToolSpec]:
     specs: list[ToolSpec] = []
     if client.server_capabilities.tools is None:
         return specs
-    cursor = None
+    cursor, size = None, 0
     for _ in range(MAX_TOOLS):
         page = await client.list_tools(cursor=cursor)
-        specs += [ToolSpec(t.name, t.description or "", t.input_schema) for t in page.tools]
+        listed = [ToolSpec(t.name, t.description or "", t.input_schema) for t in page.tools]
+        if (size := size + len(msgspec.json.encode(listed))) > MAX_LIST_BYTES:
+            raise ProcessError(f"lists more than {MAX_LIST_BYTES >> 20} MiB of tools")
+        specs += listed
         if len(specs) > MAX_TOOLS:
             break
         if not (cursor := page.next_cursor):
@@ -157,5 +170,5 @@ def _explain(error: BaseException) -> str:
         case httpx2.ConnectError() | httpx2.ProxyError():
             return f"cannot be reached: {error}"
         case MCPError():
-            return f"answered with an error: {error.message[:200]}"
+            return f"answered with an error: {error.message}"
     return f"failed with {type(error).__name__}"

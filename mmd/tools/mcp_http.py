@@ -9,11 +9,10 @@ import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
 from mmctl.contract import MAX_MESSAGE_BYTES
+from mmd.addresses import parse_address, proxy_for
 from mmd.errors import ProcessError
 from mmd.tools.mcp_launch import Launch
 from mmd.tools.mcp_stdio import TOO_LONG, Streams
-
-_THIS_MACHINE = ["localhost", "127.0.0.1", "::1"]
 
 
 class _BoundedBody(httpx2.AsyncByteStream):
@@ -40,19 +39,9 @@ async def _inspect(response: httpx2.Response) -> None:
             response.stream = _BoundedBody(response.stream)
 
 
-def _proxy(url: httpx2.URL, env: dict[str, str]) -> str | None:
-    def setting(name: str) -> str:
-        return env.get(name) or env.get(name.upper(), "")
-
-    direct = _THIS_MACHINE + setting("no_proxy").lower().replace(",", " ").split()
-    proxy = setting(f"{url.scheme}_proxy") or setting("all_proxy")
-    if not proxy or any(d == "*" or f".{url.host}".endswith(f".{d.lstrip('*.')}") for d in direct):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
 def _client(launch: Launch, url: str) -> httpx2.AsyncClient:
     env = dict(launch.env)
+    proxy = proxy_for(parse_address(url, "its url"), env)
     try:
         trusted = ssl.create_default_context(
             cafile=env.get("SSL_CERT_FILE") or None, capath=env.get("SSL_CERT_DIR") or None
@@ -61,7 +50,7 @@ def _client(launch: Launch, url: str) -> httpx2.AsyncClient:
         raise ProcessError(f"cannot be reached: SSL_CERT_FILE: {error.strerror}") from error
     return httpx2.AsyncClient(
         headers={"Accept-Encoding": "identity", **dict(launch.headers)},  # so the bound holds
-        proxy=_proxy(httpx2.URL(url), env),
+        proxy=proxy.geturl() if proxy else None,
         verify=trusted,
         trust_env=False,
         timeout=None,  # the callers' clocks bound every request

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from mmctl.contract import TOKEN_VARIABLE
 from mmd.config.values import McpServer
 from mmd.errors import ConfigError
+from mmd.masking import secrets_in
 from mmd.processes import Place
 from mmd.reaper import MARK_VARIABLE
+from mmd.tools.environment import VARIABLE, secret_settings, secret_variables
 
 Pairs = frozenset[tuple[str, str]]
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _FLEETING = {TOKEN_VARIABLE, MARK_VARIABLE, "_", "OLDPWD"}
 """These differ between two runs from one shell, and would keep a server from being shared."""
 
@@ -26,6 +29,8 @@ class Launch(Struct, frozen=True):
     cwd: str
     env: Pairs
     umask: int
+    secrets: frozenset[str]
+    """What its errors must never repeat."""
 
     @property
     def place(self) -> Place:
@@ -46,7 +51,7 @@ def plan_launch(server: McpServer, variables: Mapping[str, str], place: Place) -
     def expand(values: Mapping[str, str]) -> Mapping[str, str]:
         if server.origin is None:
             return values
-        return {name: _VARIABLE.sub(value_of, value) for name, value in values.items()}
+        return {name: VARIABLE.sub(value_of, value) for name, value in values.items()}
 
     inherited = {name: value for name, value in place.env.items() if name not in _FLEETING}
     return Launch(
@@ -57,4 +62,13 @@ def plan_launch(server: McpServer, variables: Mapping[str, str], place: Place) -
         place.cwd,
         frozenset({**inherited, **expand(server.env)}.items()),
         place.umask,
+        _secrets(server, variables),
     )
+
+
+def _secrets(server: McpServer, variables: Mapping[str, str]) -> frozenset[str]:
+    written = [value.removeprefix("Bearer ") for value in secret_settings(server)]
+    secrets = [*written, *(variables.get(name, "") for name in secret_variables(server))]
+    with suppress(ValueError):  # nothing is sent to an address that is not valid
+        secrets += secrets_in(urlsplit(server.url or ""))
+    return frozenset(secrets)

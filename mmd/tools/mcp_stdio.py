@@ -1,6 +1,7 @@
 """An MCP server as a child. The SDK's own launcher would give it the daemon's environment."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from typing import Any
@@ -16,9 +17,18 @@ from mmd.tools.mcp_launch import Launch
 
 _EXIT_SECONDS = 0.5
 TOO_LONG = f"sent a message over the limit of {MAX_MESSAGE_BYTES >> 20} MiB"
+_HALF = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(?P<half>ud[89a-f]..))", re.IGNORECASE)
 
 Streams = tuple[Any, Any]
 """The SDK's read and write streams, whose types it keeps private."""
+
+
+def _message(text: str) -> SessionMessage:
+    """JavaScript cuts strings inside a character, and a reply taken for noise would never come."""
+    if _HALF.search(text):
+        text = _ESCAPE.sub(lambda escape: r"\ufffd" if escape["half"] else escape[0], text)
+    return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
 
 
 @asynccontextmanager
@@ -31,9 +41,7 @@ async def over_stdio(launch: Launch, stderr: Sink) -> AsyncIterator[Streams]:
         try:
             while line := await reader.readline():
                 with suppress(ValueError, anyio.BrokenResourceError):  # many servers print noise
-                    text = line.decode(errors="replace")
-                    message = jsonrpc_message_adapter.validate_json(text, by_name=False)
-                    await to_client.send(SessionMessage(message))
+                    await to_client.send(_message(line.decode(errors="replace")))
                 await asyncio.sleep(0)
         except ValueError as error:
             raise ProcessError(TOO_LONG) from error

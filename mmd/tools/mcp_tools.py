@@ -13,6 +13,7 @@ from mmd.config.values import MCP_SEPARATOR
 from mmd.errors import ProcessError, ToolError
 from mmd.events import Emit, Notice
 from mmd.messages import Json, ToolSpec
+from mmd.tools.arguments import check_depth
 from mmd.tools.base import Action, Invocation, Output, Tool
 from mmd.tools.mcp_launch import Launch
 from mmd.tools.mcp_pool import McpPool
@@ -62,6 +63,7 @@ class _McpTool(Struct, frozen=True):
     own_name: str
 
     def plan(self, arguments: Json) -> Action:
+        check_depth(arguments)
         title = f"{self.spec.name} {msgspec.json.encode(arguments).decode()}"
         return Action(title, "other", partial(self.server.call, self.own_name, arguments))
 

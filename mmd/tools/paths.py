@@ -7,7 +7,10 @@ from mmd.errors import ToolError
 from mmd.processes import Place
 
 MAX_PATH_CHARACTERS = 4096
-_SECRET_NAMES = (".env*", "*.pem", "id_*")
+_SECRET_NAMES = (
+    *(".env*", "*.pem", "id_*", "*.key", "*credentials", "*credentials.json"),
+    *(".netrc", ".npmrc", ".pgpass", ".pypirc"),
+)
 
 
 def resolve(path: str, place: Place) -> str:
@@ -17,7 +20,9 @@ def resolve(path: str, place: Place) -> str:
     if path.startswith("~/") and (home := place.env.get("HOME")):
         path = home + path[1:]
     try:
-        return os.path.realpath(os.path.join(place.cwd, path))
+        return os.path.realpath(os.path.join(place.cwd, path)).encode().decode()
+    except UnicodeEncodeError as error:  # neither a hook nor the user could be told of it
+        raise ToolError(f"{path} is a link to a name that is not UTF-8") from error
     except (OSError, RecursionError) as error:
         raise ToolError(f"the links in {path} cannot be followed") from error
 

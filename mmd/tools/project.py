@@ -9,9 +9,10 @@ from msgspec import Struct
 from mmd.errors import ToolError
 from mmd.events import Emit, Notice
 from mmd.messages import join
-from mmd.tools.skills import find_skills, read_markdown
+from mmd.tools.skills import find_skills, read_markdown, shown
 
 MAX_GUIDE_CHARACTERS = 100_000
+MAX_NOTICES = 20
 _GUIDE = "AGENTS.md"
 _SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 _SKILLS_INTRODUCTION = "Skills. When one fits the task, first read its file, then follow it:"
@@ -33,8 +34,10 @@ async def open_project(
         return Project()
     problems: list[str] = []
     project = await asyncio.to_thread(_read, guides, sources, problems)
-    for problem in problems:
-        emit(Notice(problem))
+    for problem in problems[:MAX_NOTICES]:
+        emit(Notice(shown(problem)))
+    if len(problems) > MAX_NOTICES:
+        emit(Notice(f"{len(problems) - MAX_NOTICES} more problems with skills are not shown"))
     return project
 
 

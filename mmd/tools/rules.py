@@ -16,12 +16,18 @@ class _ExactRule(AllowRule, frozen=True):
     """Covers one subject that the user has seen, letter for letter."""
 
 
+class _FolderRule(AllowRule, frozen=True):
+    """Covers the ordinary files of a folder. A yes to one of those is no yes to a secret."""
+
+
 async def allows(rules: Sequence[AllowRule], tool: str, action: Action) -> bool:
     patterns = []
     for rule in rules:
         if isinstance(rule, _ExactRule):
             if (rule.tool, rule.pattern) == (tool, action.path or action.subject):
                 return True
+        elif isinstance(rule, _FolderRule) and is_named_like_a_secret(action.subject):
+            continue
         elif fnmatchcase(tool, rule.tool):
             if rule.pattern is None:
                 return True
@@ -44,7 +50,7 @@ def session_rule(tool: str, action: Action) -> tuple[AllowRule, str]:
     if os.path.isabs(action.subject) or is_named_like_a_secret(action.subject):
         return _ExactRule(tool, action.path), f"{tool} on this file"
     inside = glob.escape(action.path.removesuffix(action.subject)) + "*"
-    return AllowRule(tool, inside), f"{tool} on files in the working directory"
+    return _FolderRule(tool, inside), f"{tool} on files in the working directory"
 
 
 def _file_fits(path: str, shown: str, pattern: str) -> bool:

@@ -35,11 +35,18 @@ class Skill(Struct, frozen=True):
         return os.path.join(self.folder, _FILE)
 
 
+def shown(text: str) -> str:
+    """With a mark in place of each byte of a file's name that is not UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
 def read_markdown(path: str) -> str:
     target = os.path.realpath(path)
     # A repository can hold a link to any of the user's files, and this text goes to the model.
     if not target.lower().endswith(".md"):
         raise ToolError("it is a link to a file that is not Markdown")
+    if shown(path + target) != path + target:
+        raise ToolError("its path is not UTF-8")
     if (data := disk.load(target)) is None:
         raise ToolError("it is a link to nothing")
     return with_newlines(decode(data)[0])
@@ -48,8 +55,8 @@ def read_markdown(path: str) -> str:
 def find_skills(sources: Iterable[str], warn: Callable[[str], object]) -> list[Skill]:
     """Each source is a skill or a folder of skills. The first skill of a name wins."""
     skills: dict[str, Skill] = {}
-    for folder in _skill_folders(sources, warn):
-        if len(skills) == MAX_SKILLS:
+    for count, folder in enumerate(_skill_folders(sources, warn)):
+        if count == MAX_SKILLS:
             warn(f"only the first {MAX_SKILLS} skills are used")
             break
         file = os.path.join(folder, _FILE)
@@ -93,7 +100,7 @@ def _read_header(text: str) -> tuple[str, str]:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.encode(errors="replace").decode().split())
+    return " ".join(shown(text).split())
 
 
 def _load_yaml(header: str) -> object:

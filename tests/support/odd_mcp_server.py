@@ -1,0 +1,48 @@
+"""An MCP server on stdio that does what the official SDK would not. It starts in a moment.
+
+Its argument, if any, is how it fails before its first call: `mute`, `unlisted` or `vast`.
+"""
+
+import json
+import os
+import sys
+
+TOOLS = ["pid", "hang", "half", "refuse", "fail", "crash", "a" * 40 + "-"]
+FAULT = sys.argv[1] if sys.argv[1:] else None
+
+
+def text(content, **fields):
+    return {"result": {"content": [{"type": "text", "text": content}], **fields}}
+
+
+def call(name):
+    complaint = f"{os.environ.get('API_KEY')} has expired"
+    if name == "crash":
+        sys.exit(complaint)
+    return {
+        "pid": text(str(os.getpid())),
+        "half": text("🦀 \\ud83e cut \ud83e"),
+        "refuse": {"error": {"code": -32602, "message": complaint}},
+        "fail": text(complaint, isError=True),
+    }.get(name)
+
+
+def answer(method, params):
+    if method == "initialize":
+        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "odd", "version": "1"}}
+        return {"result": about | {"protocolVersion": params["protocolVersion"]}}
+    if method == "tools/list" and FAULT == "vast":
+        tool = {"name": "x", "inputSchema": {"type": "object", "title": "x" * 2**20}}
+        return {"result": {"tools": [tool], "nextCursor": "more"}}
+    if method == "tools/list":
+        tools = [{"name": name, "inputSchema": {"type": "object"}} for name in TOOLS]
+        return None if FAULT == "unlisted" else {"result": {"tools": tools}}
+    if method == "tools/call":
+        return call(params["name"])
+    return {"error": {"code": -32601, "message": "Method not found"}}
+
+
+for request in map(json.loads, sys.stdin):
+    wanted = "id" in request and FAULT != "mute"
+    if wanted and (reply := answer(request["method"], request.get("params"))):
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
