@@ -101,10 +101,11 @@ def guarded(mm, code, name="agent", **keys):
 
 
 def children(mm, program):
-    """The ids of the daemon's living children that run this program of mmd.hooks.wasm."""
-    found = []
-    for pid in Path(f"/proc/{mm.pid}/task/{mm.pid}/children").read_text().split():
+    """The ids of the living processes below the daemon that run this program of mmd.hooks.wasm."""
+    family, found = [mm.pid], []
+    for pid in family:
         with suppress(OSError):
+            family += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
             if f"mmd.hooks.wasm.{program}" in Path(f"/proc/{pid}/cmdline").read_text():
-                found.append(int(pid))
+                found.append(pid)
     return found

@@ -42,8 +42,9 @@ async def run_hook(
         payload if hook.config is None else payload | {"config": hook.config}
     )
     if hook.module:
-        return parse_reply(event, await wasm.run(hook, stdin, place))
-    finished = await Script(hook, place, scope, clock).execute(stdin)
+        finished = await wasm.run(hook, stdin, place)
+    else:
+        finished = await Script(hook, place, scope, clock).execute(stdin)
     try:
         if finished.status:
             raise ProcessError(describe_exit(finished.status))

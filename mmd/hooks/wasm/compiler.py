@@ -5,6 +5,7 @@ import resource
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from wasmtime import FuncType, ImportType, Linker, Module, Store, WasmtimeError
 
@@ -79,6 +80,8 @@ def _sections(code: bytes) -> Iterator[int]:
 
 def main() -> None:
     os.nice(_NICENESS)
+    with suppress(OSError):  # where Linux schedules by process session, only this one counts
+        Path("/proc/self/autogroup").write_text(str(_NICENESS))
     with suppress(ValueError):  # the limit is lower already
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_COMPILER_BYTES, MAX_COMPILER_BYTES))
     try:

@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Callable
 
 from mmd.errors import ProcessError
+from mmd.hooks.reply import Finished
 from mmd.hooks.wasm.cache import MachineCode
+from mmd.hooks.wasm.nursery import Nursery
 from mmd.hooks.wasm.protocol import Job
 from mmd.hooks.wasm.worker import Worker
 from mmd.processes import Scope
@@ -14,12 +16,14 @@ MAX_WORKERS = 32
 QUICK_WORKERS = 2
 """Kept beside those that slow modules hold, so that one stuck module delays nobody."""
 IDLE_SECONDS = 120
+SPARE_SECONDS = 5
+"""How long a worker beyond `QUICK_WORKERS` may be idle."""
 START_SECONDS = 60
 
 
 class Crew:
     def __init__(self, scope: Scope, on_empty: Callable[[], None]) -> None:
-        self._scope, self._on_empty = scope, on_empty
+        self._nursery, self._on_empty = Nursery(scope), on_empty
         self._workers: set[Worker] = set()
         self._starting: dict[Worker, asyncio.Task[None]] = {}
         self._idle: list[tuple[Worker, float]] = []  # since when, the longest idle first
@@ -35,7 +39,7 @@ class Crew:
         if not self._workers:
             self._hire()
 
-    async def do(self, job: Job, code: MachineCode, stdin: bytes, timeout: float) -> bytes:
+    async def do(self, job: Job, code: MachineCode, stdin: bytes, timeout: float) -> Finished:
         """Run a job on the first free worker. The wait for it is not part of `timeout`."""
         worker = self._take_idle() or await self._wait_for_worker()
         try:
@@ -58,7 +62,8 @@ class Crew:
         self._turn_away(ProcessError("was stopped"))
         for worker in self._workers:
             worker.kill()
-        await asyncio.gather(*self._starting.values(), *(each.exited() for each in self._workers))
+        self._nursery.close()
+        await asyncio.gather(*self._starting.values())
 
     def _take_idle(self) -> Worker | None:
         while self._idle:
@@ -94,7 +99,7 @@ class Crew:
                 return
         loop = asyncio.get_running_loop()
         self._idle.append((worker, loop.time()))
-        self._sweep = self._sweep or loop.call_later(IDLE_SECONDS, self._dismiss_idle)
+        self._sweep = self._sweep or loop.call_later(SPARE_SECONDS, self._dismiss_idle)
 
     def _staff(self) -> None:
         """Hire for slow jobs only: a quick one is over long before a new worker is up."""
@@ -107,7 +112,7 @@ class Crew:
         if self._closed:
             return
         try:
-            worker = Worker(self._scope, self._staff)
+            worker = Worker(self._nursery, self._staff)
         except (OSError, ProcessError) as error:
             self._cannot_hire(ProcessError(f"got no worker: {error}"))
             return
@@ -119,7 +124,8 @@ class Crew:
             await worker.started(START_SECONDS)
         except ProcessError as error:
             self._workers.discard(worker)
-            self._cannot_hire(ProcessError(f"got no worker: it {error}", error.stderr))
+            stderr = error.stderr or str(self._nursery.stderr)
+            self._cannot_hire(ProcessError("got no worker: it did not start", stderr))
         else:
             self._release(worker)
         finally:
@@ -138,11 +144,13 @@ class Crew:
         self._sweep, loop = None, asyncio.get_running_loop()
         while self._idle:
             worker, since = self._idle[0]
-            if (left := since + IDLE_SECONDS - loop.time()) > 0:
-                self._sweep = loop.call_later(left + 1, self._dismiss_idle)
+            patience = SPARE_SECONDS if len(self._idle) > QUICK_WORKERS else IDLE_SECONDS
+            if loop.time() < since + patience:
+                self._sweep = loop.call_later(SPARE_SECONDS, self._dismiss_idle)
                 return
             del self._idle[0]
             self._workers.discard(worker)
             worker.kill()
         if not self._workers:
+            self._nursery.close()
             self._on_empty()

@@ -10,10 +10,11 @@ import structlog
 from mmd.config.values import Hook, Module
 from mmd.errors import ConfigError, ProcessError
 from mmd.events import Emit, Notice
+from mmd.hooks.reply import Finished
 from mmd.hooks.wasm.cache import DiskCache, MachineCode
 from mmd.hooks.wasm.crew import START_SECONDS, Crew
+from mmd.hooks.wasm.nursery import NOWHERE
 from mmd.hooks.wasm.protocol import REJECTED, Job, Recipe
-from mmd.hooks.wasm.worker import NOWHERE
 from mmd.processes import Place, Scope, Tail, describe_exit, python_command
 
 MAX_MODULES = 64
@@ -58,8 +59,8 @@ class WasmPool:
         except ProcessError as error:
             raise ConfigError(f"{hook.origin}: {module.path} {error}") from error
 
-    async def run(self, hook: Hook, stdin: bytes, place: Place) -> bytes:
-        """Run a hook's module in a fresh instance and return its stdout. Raises `ProcessError`."""
+    async def run(self, hook: Hook, stdin: bytes, place: Place) -> Finished:
+        """Run a hook's module in a fresh instance. Raises `ProcessError`."""
         recipe = _recipe(hook)
         if warm := self._warm.pop(recipe.digest, None):
             self._warm[recipe.digest] = warm

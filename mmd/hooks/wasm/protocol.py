@@ -1,9 +1,10 @@
 """What the daemon, the compiler and the workers agree on.
 
-A worker reads one `Job` a packet, with the descriptor of the module's machine code attached. The
-input waits in a file in memory that both sides hold, and the module writes straight to the worker's
-own stdout and stderr. The worker sends one packet when it is up and one after each job: `DONE`, or
-the cause of a failure.
+The nursery forks a worker for each packet, which carries that worker's socket, input file, stdout
+and stderr. A worker reads one `Job` a packet, with the descriptor of the module's machine code
+attached. The input waits in a file in memory that both sides hold, and the module writes straight
+to the worker's own stdout and stderr. The worker sends one packet when it is up, with its pidfd,
+and one after each job: `DONE`, or the cause of a failure.
 """
 
 from msgspec import Struct

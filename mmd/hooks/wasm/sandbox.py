@@ -1,8 +1,14 @@
-"""A worker's program: runs each job in a fresh instance, made while nobody was waiting."""
+"""The program of the nursery, and of the workers that it forks.
 
+A worker runs each job in a fresh instance, made while nobody was waiting.
+"""
+
+import gc
 import os
+import signal
 import socket
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -16,6 +22,7 @@ from mmd.hooks.wasm.instance import Instance
 from mmd.hooks.wasm.protocol import DONE, INERT, MAX_PACKET_BYTES, Job, Recipe
 
 MAX_RECIPES = 64
+_WORKER_DESCRIPTORS = 4
 
 
 class Station:
@@ -44,10 +51,10 @@ class Station:
                 pages.populate(self.instance.memory_address(), self._busy_spans)
 
 
-def serve(daemon: socket.socket, input_path: str) -> None:
-    linker, decode = make_linker(), msgspec.msgpack.Decoder(Job).decode
+def serve(linker: Linker, daemon: socket.socket, input_path: str) -> None:
+    decode = msgspec.msgpack.Decoder(Job).decode
     stations: dict[Recipe, Station] = {}
-    daemon.send(DONE)
+    socket.send_fds(daemon, [DONE], [os.pidfd_open(os.getpid())])
     while True:
         packet, descriptors, _, _ = socket.recv_fds(daemon, MAX_PACKET_BYTES, 1)
         if not packet:
@@ -70,6 +77,30 @@ def serve(daemon: socket.socket, input_path: str) -> None:
                 del stations[next(iter(stations))]
 
 
+def fork_workers(orders: socket.socket) -> Sequence[int] | None:
+    """Returns in each new worker, with its descriptors. No module runs here, so no thread does."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
+    gc.freeze()  # or each worker's collector would copy the pages that they share
+    while descriptors := socket.recv_fds(orders, 1, _WORKER_DESCRIPTORS)[1]:
+        with suppress(OSError):  # the daemon sees that the worker's socket has closed
+            if not os.fork():
+                return descriptors
+        for descriptor in descriptors:
+            os.close(descriptor)
+    return None
+
+
+def main() -> None:
+    linker = make_linker()
+    with socket.socket(fileno=sys.stdin.fileno()) as orders:
+        descriptors = fork_workers(orders)
+    if descriptors:
+        daemon, input_file, stdout, stderr = descriptors
+        os.dup2(stdout, sys.stdout.fileno())
+        os.dup2(stderr, sys.stderr.fileno())
+        with suppress(ConnectionError):
+            serve(linker, socket.socket(fileno=daemon), path_of(input_file))
+
+
 if __name__ == "__main__":
-    with suppress(ConnectionError):
-        serve(socket.socket(fileno=int(sys.argv[1])), path_of(int(sys.argv[2])))
+    main()

@@ -2,32 +2,24 @@
 
 import asyncio
 import os
+import signal
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 import msgspec
 
 from mmd.errors import ProcessError
-from mmd.hooks.reply import MAX_REPLY_BYTES
+from mmd.hooks.reply import MAX_REPLY_BYTES, Finished
 from mmd.hooks.wasm.cache import MachineCode
+from mmd.hooks.wasm.nursery import Nursery
 from mmd.hooks.wasm.protocol import DONE, MAX_PACKET_BYTES, Job, out_of_memory, show_size
-from mmd.processes import Place, Scope, Sink, Tail, describe_exit, python_command
+from mmd.processes import Sink, Tail
 
-SLOW_SECONDS = 0.02
+SLOW_SECONDS = 0.005
 MAX_OUTPUT_BYTES = MAX_REPLY_BYTES
 """For stdout and stderr together."""
-NOWHERE = Place(
-    "/",
-    {
-        # Wasmtime's I/O threads, of which there would be one for each processor.
-        "TOKIO_WORKER_THREADS": "1",
-        # Keep what an instance frees for the next one, instead of faulting it in again.
-        "GLIBC_TUNABLES": "glibc.malloc.trim_threshold=8388608:glibc.malloc.mmap_threshold=4194304",
-    },
-    0o077,
-)
 _PIPE_BYTES = 1 << 16  # what a pipe holds, so one read empties it
 
 # Go says this when it is refused a large block, and then buries it under a long trace.
@@ -39,7 +31,7 @@ _encode = msgspec.msgpack.Encoder().encode
 class Worker:
     """Runs one job at a time. Whatever cuts a job short ends the process."""
 
-    def __init__(self, scope: Scope, on_slow: Callable[[], None]) -> None:
+    def __init__(self, nursery: Nursery, on_slow: Callable[[], None]) -> None:
         self.alive, self.slow = True, False
         self._on_slow = on_slow
         self._loop = asyncio.get_running_loop()
@@ -47,6 +39,7 @@ class Worker:
         self._timer: asyncio.TimerHandle
         self._stdout, self._stderr, self._printed = bytearray(), Tail(), 0
         self._starved = False
+        self._pidfd: int | None = None
         with ExitStack() as ours, ExitStack() as theirs:
             self._socket, peer = socket.socketpair(type=socket.SOCK_SEQPACKET)
             ours.enter_context(self._socket)
@@ -55,11 +48,7 @@ class Worker:
             ours.callback(os.close, self._input)
             self._drain_stdout, stdout = self._pipe(self._stdout.extend, ours, theirs)
             self._drain_stderr, stderr = self._pipe(self._note_stderr, ours, theirs)
-            shared = (peer.fileno(), self._input)
-            command = python_command("mmd.hooks.wasm.sandbox", *map(str, shared))
-            self._child = scope.spawn(
-                command, NOWHERE, stdout=stdout, stderr=stderr, pass_fds=shared
-            )
+            nursery.fork([peer.fileno(), self._input, stdout, stderr])
             self._socket.setblocking(False)
             self._loop.add_reader(self._socket, self._receive)
             ours.callback(self._loop.remove_reader, self._socket)
@@ -69,8 +58,8 @@ class Worker:
         self._timer = self._loop.call_later(timeout, self._time_out, timeout)
         await self._result()
 
-    async def do(self, job: Job, code: MachineCode, stdin: bytes, timeout: float) -> bytes:
-        """The module's stdout. Raises `ProcessError`."""
+    async def do(self, job: Job, code: MachineCode, stdin: bytes, timeout: float) -> Finished:
+        """Raises `ProcessError`."""
         if not self.alive:
             raise ProcessError("lost its worker")
         self._outcome = self._loop.create_future()
@@ -91,15 +80,15 @@ class Worker:
     def kill(self, cause: str = "was stopped") -> None:
         if self.alive:
             self.alive = False
-            self._child.kill()
+            if self._pidfd is not None:  # else it will find its socket closed
+                with suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+                os.close(self._pidfd)
             self._resources.close()
         if not self._outcome.done():
             self._outcome.set_result(cause.encode())
 
-    async def exited(self) -> int:
-        return await self._child.wait()
-
-    async def _result(self) -> bytes:
+    async def _result(self) -> Finished:
         try:
             outcome = await self._outcome
         except asyncio.CancelledError:
@@ -114,31 +103,37 @@ class Worker:
         if self.alive:
             os.ftruncate(self._input, 0)
         if outcome != DONE:
-            raise ProcessError(outcome.decode() or describe_exit(await self.exited()), str(stderr))
-        return stdout
+            raise ProcessError(outcome.decode(), str(stderr))
+        return Finished(0, stdout, str(stderr))
 
     def _lag(self, timeout: float) -> None:
-        self.slow = True
         self._timer = self._loop.call_later(timeout - SLOW_SECONDS, self._time_out, timeout)
-        self._on_slow()
+        if self._is_at_work():
+            self.slow = True
+            self._on_slow()
 
     def _time_out(self, timeout: float) -> None:
+        if self._is_at_work():
+            self.kill(f"timed out after {timeout:g} s")
+
+    def _is_at_work(self) -> bool:
         if not self._outcome.done():
             self._receive()  # the daemon may be the one that is late
-        if not self._outcome.done():
-            self.kill(f"timed out after {timeout:g} s")
+        return not self._outcome.done()
 
     def _receive(self) -> None:
         try:
-            outcome = self._socket.recv(MAX_PACKET_BYTES)
+            outcome, attached, _, _ = socket.recv_fds(self._socket, MAX_PACKET_BYTES, 1)
         except BlockingIOError:
             return
         except ConnectionError:
-            outcome = b""
+            outcome, attached = b"", []
+        if attached:
+            (self._pidfd,) = attached
         self._drain_stdout()
         self._drain_stderr()
         if not outcome:
-            self.kill("")  # it is dead, and its exit status will say why
+            self.kill("lost its worker, which crashed or was killed")
         elif not self._outcome.done():
             self._outcome.set_result(outcome)
 
