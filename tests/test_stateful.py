@@ -24,6 +24,7 @@ from hypothesis.stateful import (
 
 from tests.support import mishaps, wait_until
 from tests.support.plans import COMMANDS, Performer, Plan, plans
+from tests.support.waiting import processes_in
 from tests.wasm_modules import children
 
 EXAMPLES = int(os.environ.get("STATEFUL_EXAMPLES", "20"))
@@ -141,15 +142,6 @@ def _listen(client):
     with suppress(EOFError, OSError, ValueError):
         while True:
             client.receive()
-
-
-def processes_in(folder):
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if (process / "cwd").readlink() == folder:
-                found.append((process / "cmdline").read_text())
-    return found
 
 
 def spinning_workers(mm):

@@ -1,6 +1,7 @@
 """Waiting for something to become true, instead of sleeping."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
 PATIENCE_SECONDS = 30
@@ -21,3 +22,13 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
     except OSError:
         return False
+
+
+def processes_in(folder):
+    """The command lines of the processes that work in this folder."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "cwd").readlink() == folder:
+                found.append((process / "cmdline").read_text())
+    return found

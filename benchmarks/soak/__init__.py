@@ -1,0 +1,1 @@
+"""Long mixed work with faults, and turns beside unruly modules: `python -m benchmarks.soak`."""

@@ -1,0 +1,52 @@
+"""What a daemon holds once it has come to rest."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from mmap import PAGESIZE
+
+from benchmarks.figures import Figure, check, judged, size
+from tests.support.waiting import processes_in
+
+REST_SECONDS = 35
+"""Longer than idle connections to a model server, and spare workers, are kept."""
+MEMORY_GROWTH = 0.1
+
+
+@dataclass(frozen=True)
+class Holdings:
+    own_memory: int
+    memory: int
+    descriptors: int
+    threads: int
+    processes: int
+
+    @classmethod
+    def at_rest(cls, daemon):
+        time.sleep(daemon.lab.sized(REST_SECONDS, 1))
+        family = daemon.family()
+        holdings = cls(
+            own_memory=int((family[0] / "statm").read_text().split()[1]) * PAGESIZE,
+            memory=daemon.memory(),
+            descriptors=len(list((family[0] / "fd").iterdir())),
+            threads=len(list((family[0] / "task").iterdir())),
+            processes=len(family),
+        )
+        with closing(daemon.connect(None)) as client:
+            check("the open sessions", client.call("_mm/status")["sessions"], [])
+        check("what sessions left running", processes_in(daemon.cwd), [])
+        log = (daemon.home / "state/mmd.log").read_text().splitlines()
+        check("trouble in the log", [line for line in log if line.split()[1] != "info"], [])
+        return holdings
+
+
+def compare(early, late):
+    for name, field in {"Memory": "own_memory", "Memory, with its children": "memory"}.items():
+        before, after = getattr(early, field), getattr(late, field)
+        growth, goal = after / before - 1, f"within {MEMORY_GROWTH:.0%}"
+        shown = f"{size(before)} → {size(after)} ({growth:+.1%})"
+        yield Figure(name, shown, goal=goal, verdict=judged(growth <= MEMORY_GROWTH))
+    for field in ("descriptors", "threads", "processes"):
+        before, after = getattr(early, field), getattr(late, field)
+        verdict = judged(after <= before)
+        yield Figure(field.capitalize(), f"{before} → {after}", goal="flat", verdict=verdict)
