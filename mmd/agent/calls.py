@@ -32,12 +32,21 @@ async def run_calls(work: Work, equipment: Equipment, reply: Reply) -> None:
 
     if len(calls) == 1:
         return await run(calls[0])
-    try:
-        async with asyncio.TaskGroup() as group:
-            for call in calls:
-                group.create_task(run(call))
-    except* MmError as failures:
-        raise failures.exceptions[0] from None
+    failures: list[MmError] = []
+
+    async def run_among_others(call: ToolCall) -> None:
+        # Before Python 3.13, a task group that sees a failure garbles its parent's next cancel.
+        try:
+            await run(call)
+        except MmError as failure:
+            failures.append(failure)
+            for task in tasks:
+                task.cancel()
+
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(run_among_others(call)) for call in calls]
+    if failures:
+        raise failures[0]
 
 
 class _TurnInLine:
