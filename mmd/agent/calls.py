@@ -31,7 +31,8 @@ async def run_calls(work: Work, equipment: Equipment, reply: Reply) -> None:
         turn.end()
 
     if len(calls) == 1:
-        return await run(calls[0])
+        await run(calls[0])
+        return
     failures: list[MmError] = []
 
     async def run_among_others(call: ToolCall) -> None:
