@@ -14,7 +14,7 @@ from mmd.hooks.wasm.engine import WASI, make_linker, root_cause
 from mmd.hooks.wasm.protocol import INERT, REJECTED, SELF_STARTING
 
 MAX_COMPILER_BYTES = 4 << 30
-_NICENESS = 10
+_NICENESS = 3  # half a share of a busy processor, and no less: somebody waits for this
 _MAGIC = b"\0asm"
 _COMPONENT_LAYER = b"\1\0"
 _HEADER_BYTES = 8
