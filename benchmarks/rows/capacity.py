@@ -57,22 +57,24 @@ def sessions(lab):
 
 
 def turns(lab):
+    most_memory = 1
     for count in lab.sized((100, 1000, 4000), [100]):
         daemon = Daemon(lab)
         work.turn(daemon)()
         seconds, cpu, memory = _turns_at_once(daemon, count)
-        label = f"{count:,} turns at once, on a server that takes {MODEL_SECONDS} s"
+        most_memory = max(most_memory, memory)
+        label = f"{count:,} turns started at once, on a server that takes {MODEL_SECONDS} s"
         yield Figure(label, duration(seconds), f"each: {duration(cpu)} of CPU, {size(memory)}")
     ceilings = {
         "one core": MODEL_SECONDS / cpu,
         "descriptors": resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)[0],
-        "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / memory,
+        "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / most_memory,
     }
     first, *rest = (
         f"{name}, near {float(f'{ceilings[name]:.2g}'):,.0f} turns at once"
         for name in sorted(ceilings, key=ceilings.get)
     )
-    yield Figure("What runs out first, worked out from the last row", first, "; ".join(rest))
+    yield Figure("What runs out first, worked out from these rows", first, "; ".join(rest))
 
 
 ROWS = (idle, sessions, turns)
