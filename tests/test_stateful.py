@@ -5,8 +5,10 @@ For a longer hunt: STATEFUL_EXAMPLES=500 pytest tests/test_stateful.py --hypothe
 
 import os
 import socket
+import sys
 import threading
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 
@@ -192,6 +194,14 @@ class Users(RuleBasedStateMachine):
         assert [line for line in self._mm.log().splitlines() if line.split()[1] != "info"] == []
 
     def teardown(self):
+        try:
+            self._wind_down()
+        finally:
+            # Of a race that it cannot repeat, hypothesis says only that the test is flaky.
+            if isinstance(sys.exception(), Exception):
+                traceback.print_exc()
+
+    def _wind_down(self):
         try:
             for conversation in self._all:
                 conversation.check_memory()
