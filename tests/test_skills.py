@@ -60,7 +60,8 @@ def test_files_as_people_save_them(mm, model):
     assert "Préférez\nles onglets." in system
     for name in files:
         assert f"- {name} ({mm.cwd}/.agents/skills/{name}/SKILL.md): Café." in system
-    assert not use.notices
+    assert use.notices.endswith("legacy/SKILL.md is not UTF-8, so it is read as Windows-1252")
+    assert len(use.notices.splitlines()) == 1
 
 
 def test_a_malformed_skill_is_a_notice(mm, model):

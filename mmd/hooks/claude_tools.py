@@ -42,7 +42,8 @@ def our_input(tool: str, theirs: Json) -> Json:
             raise ProcessError(f"set {name[:40]} in updatedInput, which mm's {tool} does not have")
     ours = {key: theirs[name] for key, name in fields.items() if name in theirs}
     if isinstance(ours.get("timeout"), int | float):
-        ours["timeout"] /= 1000
+        with suppress(OverflowError):  # the tool refuses it as it is
+            ours["timeout"] /= 1000
     return ours
 
 

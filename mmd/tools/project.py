@@ -60,7 +60,7 @@ def _read(guides: Sequence[str], sources: Sequence[str], problems: list[str]) ->
     paragraphs = []
     for path in guides:
         try:
-            paragraphs.append(_read_guide(path))
+            paragraphs.append(_read_guide(path, problems))
         except ToolError as error:
             problems.append(f"{path} is left out: {error}")
     if skills := find_skills(sources, problems.append):
@@ -69,8 +69,8 @@ def _read(guides: Sequence[str], sources: Sequence[str], problems: list[str]) ->
     return Project(join(*paragraphs), tuple(skill.folder for skill in skills))
 
 
-def _read_guide(path: str) -> str:
-    text = read_markdown(path).strip()
+def _read_guide(path: str, problems: list[str]) -> str:
+    text = read_markdown(path, problems.append).strip()
     if len(text) > MAX_GUIDE_CHARACTERS:
         raise ToolError(f"it is over the limit of {MAX_GUIDE_CHARACTERS:,} characters")
     return text and f"Instructions from {path}:\n{text}"

@@ -8,11 +8,10 @@ from functools import lru_cache
 
 from msgspec import Struct
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from mmd.errors import ToolError
 from mmd.tools import disk
-from mmd.tools.text import decode, with_newlines
+from mmd.tools.text import LEGACY_ENCODING, decode, with_newlines
 
 MAX_SKILLS = 200
 MAX_NAME_CHARACTERS = 64
@@ -40,7 +39,7 @@ def shown(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def read_markdown(path: str) -> str:
+def read_markdown(path: str, warn: Callable[[str], object]) -> str:
     target = os.path.realpath(path)
     # A repository can hold a link to any of the user's files, and this text goes to the model.
     if not target.lower().endswith(".md"):
@@ -49,7 +48,11 @@ def read_markdown(path: str) -> str:
         raise ToolError("its path is not UTF-8")
     if (data := disk.load(target)) is None:
         raise ToolError("it is a link to nothing")
-    return with_newlines(decode(data)[0])
+    text, encoding = decode(data)
+    if encoding.name == LEGACY_ENCODING:
+        warn(f"{path} is not UTF-8, so it is read as Windows-1252")
+        text = data.decode("cp1252", errors="replace")
+    return with_newlines(text)
 
 
 def find_skills(sources: Iterable[str], warn: Callable[[str], object]) -> list[Skill]:
@@ -61,7 +64,7 @@ def find_skills(sources: Iterable[str], warn: Callable[[str], object]) -> list[S
             break
         file = os.path.join(folder, _FILE)
         try:
-            name, description = _read_header(read_markdown(file)[:MAX_HEADER_CHARACTERS])
+            name, description = _read_header(read_markdown(file, warn)[:MAX_HEADER_CHARACTERS])
         except ToolError as error:
             warn(f"the skill {file} is left out: {error}")
         else:
@@ -88,7 +91,7 @@ def _skill_folders(sources: Iterable[str], warn: Callable[[str], object]) -> Ite
 def _read_header(text: str) -> tuple[str, str]:
     if not (header := _HEADER.match(text)):
         raise ToolError("it does not start with a header between two `---` lines")
-    fields = _load_yaml(header[1])
+    fields = _load_yaml(header[1].replace("\N{NO-BREAK SPACE}", " "))
     if not isinstance(fields, dict):
         raise ToolError("its header has no `description`")
     name, description = fields.get("name", ""), fields.get("description")
@@ -111,6 +114,6 @@ def _load_yaml(header: str) -> object:
     for text in (header, quoted):
         try:
             return YAML(typ="base", pure=True).load(text)
-        except (YAMLError, RecursionError, TypeError, ValueError) as error:
+        except Exception as error:  # a wild escape or directive raises built-in types
             problem = getattr(error, "problem", None) or "it cannot be read"
     raise ToolError(f"its header is not valid YAML: {problem}")

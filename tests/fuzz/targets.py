@@ -1,0 +1,196 @@
+"""Each target takes any bytes, and fails on an unexpected exception or a broken rule."""
+
+import asyncio
+import json
+import os
+import socket
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from mmctl import options
+from mmctl.failure import Failure
+from mmd.config.agents import AgentReader
+from mmd.config.hook_events import EVENTS
+from mmd.config.sources import Source, Sources
+from mmd.config.values import AllowRule, ClaudeHandler, ModelChoice
+from mmd.errors import ConfigError, ProcessError, ToolError
+from mmd.hooks import claude_condition, claude_reply
+from mmd.hooks.reply import Finished, parse_reply
+from mmd.jsonrpc import Peer
+from mmd.messages import ToolResult, UserMessage
+from mmd.models import framing
+from mmd.models.anthropic import Anthropic
+from mmd.models.base import Request
+from mmd.models.endpoint import Endpoint
+from mmd.models.failures import ServerFault, brief
+from mmd.models.ollama import Ollama
+from mmd.models.openai import OpenAi
+from mmd.tools import rules, shell, skills, text
+from tests.support import ROOT, Answer, Call, sse
+from tests.support.dialects import DIALECTS
+
+_MODEL = ModelChoice("openai", "m")
+_CLAUDE_EVENTS = ("PreToolUse", "PostToolUse", "UserPromptSubmit", "Stop", "SessionStart")
+
+
+def frames(data):
+    """Where the packets end makes no difference."""
+    for kind in (framing.Events, framing.Lines):
+        whole, split = kind(), kind()
+        pieces = [one for at in range(0, len(data), 3) for one in split.feed(data[at : at + 3])]
+        assert whole.feed(data) + whole.finish() == pieces + split.finish()
+
+
+def stream(api, data):
+    """What is read as a reply can be stored and sent back."""
+    draft = api.draft(lambda event: None)
+    documents = framing.Lines() if api is Ollama else framing.choose("", data)
+    try:
+        draft.read(documents.feed(data) + documents.finish())
+    except ServerFault as fault:
+        assert len(brief(fault.said, ["secret"]).encode()) < 1300
+    except msgspec.DecodeError:
+        pass
+    else:
+        reply = draft.reply(str(_MODEL), set())
+        results = [ToolResult(call.id, "") for call in reply.message.calls]
+        assert len({result.call_id for result in results}) == len(results)
+        assert reply.usage is None or 0 <= reply.usage.total < 2**63
+        msgspec.json.encode(reply.message)
+        request = Request("", [UserMessage("go"), reply.message, *results])
+        json.loads(api(_MODEL).encode(request, Endpoint("", "", 1)))
+
+
+class _NoOtherFiles(Sources):
+    def read(self, path, limit):
+        raise ConfigError(f"cannot read {path!r}")
+
+
+def agent_file(data):
+    try:
+        AgentReader(_NoOtherFiles(), {}).agent(Source("/agent.yaml", data, ""))
+    except ConfigError as error:
+        assert str(error).encode().startswith(b"/agent.yaml:")
+
+
+def hook_reply(data):
+    for event in EVENTS.values():
+        try:
+            reply = parse_reply(event, data)
+        except ProcessError as error:
+            assert len(str(error).encode()) < 400
+        else:
+            assert reply.action in (None, *event.actions)
+            assert set(reply.rewrites) <= set(event.rewrites)
+            msgspec.json.encode(reply)
+
+
+def claude_hook_reply(data):
+    """Exit status 2 refuses a call, whatever is printed."""
+    for event in _CLAUDE_EVENTS:
+        for status, tool in enumerate(("bash", "read", "bash", "s__tool")):
+            try:
+                finished = Finished(status % 3, data, "")
+                reply = claude_reply.read_reply(ClaudeHandler(event), tool, finished)
+            except ProcessError:
+                assert status != 2
+            else:
+                assert (event, status) != ("PreToolUse", 2) or reply.action == "deny"
+                msgspec.json.encode(reply)
+
+
+def allow_rule(data):
+    """Nothing is run: `tests/test_allow.py` compares the parser with bash."""
+    pattern, _, line = data.decode(errors="replace").partition("\n")
+    commands = shell.plain_commands(line)
+    assert all(commands or ())
+    if commands and not set(line) & set("'\\\""):
+        assert not set(line) & set("$`()")
+    assert commands or not rules._line_fits(line, [pattern])
+    for name, tool, field in (("Bash", "bash", "command"), ("Edit", "edit", "file_path")):
+        claude_condition.fit(AllowRule(name, pattern), tool, {field: line}, {"./": "/work"})
+
+
+def skill(data):
+    try:
+        name, description = skills._read_header(text.with_newlines(text.decode(data)[0]))
+    except ToolError as error:
+        assert str(error)
+    else:
+        assert description and b"\n" not in f"{name}{description}".encode()
+
+
+async def _exchange(data):
+    async def echo(params):
+        return params
+
+    ours, theirs = socket.socketpair()
+    with theirs:
+        reader, writer = await asyncio.open_unix_connection(sock=ours)
+        theirs.sendall(data + b'\n{"jsonrpc":"2.0","id":"the end","method":"echo"}\n')
+        theirs.shutdown(socket.SHUT_WR)
+        failures = []
+        asyncio.get_running_loop().set_exception_handler(lambda _, what: failures.append(what))
+        peer = Peer(reader, writer, {"echo": echo})
+        await peer.serve()
+        await peer.close(1)
+        assert not failures
+        return await asyncio.get_running_loop().sock_recv(theirs, 1 << 20)
+
+
+def jsonrpc(data):
+    """Whatever came before, the next request is answered."""
+    replies = [json.loads(line) for line in asyncio.run(_exchange(data)).splitlines()]
+    assert {"jsonrpc": "2.0", "id": "the end", "result": {}} in replies
+
+
+def command_line(data):
+    """Only a word that is `--yolo` turns approvals off."""
+    words = [os.fsdecode(word) for word in data.split(b"\0")]
+    arguments = options.parse(words)
+    with suppress(Failure):
+        arguments.check()
+        assert "yolo" not in arguments.options or "--yolo" in words
+
+
+def _streams(path, *more):
+    answer = Answer(["<think>a</think>", "é"], [Call("bash", {"command": "ls"}, "a")], "hmm")
+    return [b"".join(DIALECTS[path](answer).body), *more]
+
+
+_DETAILS = {"reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "a"}]}
+_ERROR = sse({"error": {"code": 500, "type": "api_error", "message": "<title>a</title>"}})
+_OPENAI = _streams("/v1/chat/completions", _ERROR, sse({"choices": [{"delta": _DETAILS}]}))
+_CLAUDE_REPLY = {
+    "hookSpecificOutput": {
+        "permissionDecision": "allow",
+        "updatedInput": {"command": "ls", "timeout": 5},
+        "updatedToolOutput": {"stdout": "a", "content": [{"type": "text", "text": "a"}]},
+    },
+    "continue": True,
+    "decision": "approve",
+}
+TARGETS = {
+    "frames": (frames, _OPENAI),
+    "openai": (partial(stream, OpenAi), _OPENAI),
+    "anthropic": (partial(stream, Anthropic), _streams("/v1/messages", _ERROR)),
+    "ollama": (partial(stream, Ollama), _streams("/api/chat")),
+    "agent-file": (
+        agent_file,
+        [f.read_bytes()[:2000] for f in sorted(ROOT.glob("demos/*/*.yaml"))],
+    ),
+    "hook-reply": (hook_reply, [b'{"action":"deny","reason":"a"}', b'{"input":{"a":[1e9]}}']),
+    "claude-reply": (claude_hook_reply, [json.dumps(_CLAUDE_REPLY).encode()]),
+    "allow-rule": (allow_rule, [b"git *\ngit a 'b' 2>&1 | git \"c\" && env git {a} >/dev/null"]),
+    "skill": (
+        skill,
+        [b'---\nname: &a a\ndescription: >\n  b: c\nm: {? [*a] : !!str "\\xe9"}\n---\n'],
+    ),
+    "jsonrpc": (
+        jsonrpc,
+        [b'[{"jsonrpc":"2.0","id":1,"method":"echo","params":[1e9]},{"error":1}]'],
+    ),
+    "options": (command_line, [b"a.yaml\0--model=m\0-cp\0--resume\0id\0--\0--yolo"]),
+}
