@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import Answer, Call, call, is_running, wait_until
+from tests.support import Answer, Call, Raw, call, is_running, sse, wait_until
 from tests.support.bounds import cap, odd_server
+from tests.support.odd_mcp_server import answer
 from tests.support.tool_user import ToolUser
 from tests.wasm_modules import guarded, module
 
@@ -126,3 +127,25 @@ def test_a_model_server_does_not_outlive_a_killed_daemon(mm):
     assert any("local.serve" in Path(f"/proc/{pid}/cmdline").read_text() for pid in children)
     mm.stop_daemon(signal.SIGKILL)
     wait_until(lambda: not any(map(is_running, children)))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_unreadable_mcp_result_over_http_fails_its_call_at_once(mm, model, stream):
+    def serve(request):
+        asked = request.body
+        if "id" not in asked:
+            return Raw(status=202)
+        reply = {
+            "jsonrpc": "2.0",
+            "id": asked["id"],
+            **answer(asked["method"], asked.get("params")),
+        }
+        if stream:
+            return Raw(sse(reply))
+        return Raw(json.dumps(reply).encode(), headers={"Content-Type": "application/json"})
+
+    model.pages["/mcp"] = serve
+    agent = mm.agent(yolo=True, mcpServers={"s": {"url": f"{model.origin}/mcp"}})
+    use = ToolUser(mm, model, agent)
+    assert "error" in use("s__half")
+    assert use("s__pid").isdigit()

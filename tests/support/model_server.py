@@ -68,7 +68,7 @@ class ModelServer:
         self.lookups = []
         """Every other request."""
         self.pages = {}
-        """What a lookup gets, by path: JSON data or a `Raw`."""
+        """What a lookup gets, by path: JSON data, a `Raw`, or a function that gives a `Raw`."""
         self.closing = threading.Event()
         self._queues = defaultdict(deque)
         self._standing = {}
@@ -104,7 +104,7 @@ class ModelServer:
         if request.path not in DIALECTS:
             self.lookups.append(request)
             page = self.pages.get(request.path, http_error(404, "no such page"))
-            if isinstance(page, Raw):
+            if isinstance(page, Raw) or callable(page):
                 return page
             return Raw(json.dumps(page).encode(), headers={"Content-Type": "application/json"})
         self.requests.append(request)

@@ -8,7 +8,6 @@ import os
 import sys
 
 TOOLS = ["pid", "hang", "half", "refuse", "fail", "crash", "a" * 40 + "-"]
-FAULT = sys.argv[1] if sys.argv[1:] else None
 
 
 def text(content, **fields):
@@ -27,22 +26,27 @@ def call(name):
     }.get(name)
 
 
-def answer(method, params):
+def answer(method, params, fault=None):
     if method == "initialize":
         about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "odd", "version": "1"}}
         return {"result": about | {"protocolVersion": params["protocolVersion"]}}
-    if method == "tools/list" and FAULT == "vast":
+    if method == "tools/list" and fault == "vast":
         tool = {"name": "x", "inputSchema": {"type": "object", "title": "x" * 2**20}}
         return {"result": {"tools": [tool], "nextCursor": "more"}}
     if method == "tools/list":
         tools = [{"name": name, "inputSchema": {"type": "object"}} for name in TOOLS]
-        return None if FAULT == "unlisted" else {"result": {"tools": tools}}
+        return None if fault == "unlisted" else {"result": {"tools": tools}}
     if method == "tools/call":
         return call(params["name"])
     return {"error": {"code": -32601, "message": "Method not found"}}
 
 
-for request in map(json.loads, sys.stdin):
-    wanted = "id" in request and FAULT != "mute"
-    if wanted and (reply := answer(request["method"], request.get("params"))):
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+def serve(fault=None):
+    for request in map(json.loads, sys.stdin):
+        wanted = "id" in request and fault != "mute"
+        if wanted and (reply := answer(request["method"], request.get("params"), fault)):
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])
