@@ -35,6 +35,7 @@ OPTIONS = (
     Option("-h --help", "", "print this help and exit"),
 )
 _BY_FLAG = {flag: option for option in OPTIONS for flag in option.flags}
+_AGENT_SUFFIXES = (".yaml", ".yml")
 _EXCLUSIVE = (
     ("print", "ask", "acp"),
     ("continue", "resume", "ask", "acp"),
@@ -80,9 +81,14 @@ class Arguments:
         for group in _EXCLUSIVE:
             if len(given := [name for name in group if name in self.options]) > 1:
                 self.problems.append(f"--{given[0]} and --{given[1]} don't go together")
-        if self.file is None and self.question and _is_agent_file(self.question[0]):
+        if self.file is None:
             # Taken as words of the question, the file's guards would silently not run.
-            self.problems.append(f"{self.question[0]} goes before -p or --ask, not after")
+            self.problems += (
+                f"{word} goes before -p or --ask, not after; quote a question that mentions it"
+                for word in filter(_is_agent_file, self.question)
+            )
+        elif not self.question and _is_sentence(self.file):
+            self.problems.append(f"{self.file!r} is not a file; a question goes after -p")
         if self.problems:
             raise Failure(f"{self.problems[0]} (see `mm --help`)", BAD_USAGE)
 
@@ -135,7 +141,11 @@ def _is_flag(word: str) -> bool:
 
 
 def _is_agent_file(word: str) -> bool:
-    return word.endswith((".yaml", ".yml")) and os.path.isfile(word)
+    return word.endswith(_AGENT_SUFFIXES) and os.path.isfile(word)
+
+
+def _is_sentence(word: str) -> bool:
+    return " " in word and not word.endswith(_AGENT_SUFFIXES) and not os.path.exists(word)
 
 
 def suggestion(word: str, known: "Iterable[str]") -> str:

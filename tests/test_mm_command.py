@@ -38,6 +38,9 @@ def test_the_reference_page_has_todays_help():
         (["-c", "--resume", "x"], "don't go together"),
         (["agent.yaml", "hi"], "a question goes after -p"),
         (["-p", "agent.yaml", "hi"], "agent.yaml goes before -p"),
+        (["-p", "hi", "agent.yaml"], "agent.yaml goes before -p"),
+        (["--ask", "expert", "hi", "agent.yaml"], "agent.yaml goes before -p or --ask"),
+        (["What is this?"], "a question goes after -p"),
         (["-p"], "no question"),
     ],
 )
