@@ -33,6 +33,14 @@ def test_an_unknown_callee_gets_the_valid_names(mm, model):
     mm.run(agent, "-p", "go", status=0)
     assert "The agents are: expert" in model.requests[1].last
     assert "did you mean expert" in mm.run(agent, "--ask", "exprt", "Why?", status=2).stderr
+    assert "no agent file was named" in mm.run("--ask", "expert", "Why?", status=2).stderr
+
+
+def test_a_relay_from_the_command_line_is_traced_without_an_empty_question(mm, model):
+    model.say("Because.", to="expert")
+    mm.run(front(mm), "--ask", "expert", "Why?", status=0)
+    trace = mm.ctl("trace", status=0).stdout
+    assert "“Why?”" in trace and "“”" not in trace
 
 
 def test_ask_calls_only_the_callee(mm, model):

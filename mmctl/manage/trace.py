@@ -58,7 +58,7 @@ def _subject(span: "Json") -> str:
     agent, name, detail = span["agent"], span["name"], shorten(span["detail"], _DETAIL_WIDTH)
     match span["kind"]:
         case "question":
-            return f"{paint(agent, BOLD)} “{detail}”"
+            return words(paint(agent, BOLD), detail and f"“{detail}”")
         case "relay":
             return words(paint(f"{agent} › {name}", BOLD), paint(f"(via {detail})", DIM))
         case "hook":

@@ -42,8 +42,9 @@ async def relay(
     """The question and the answer, as the hooks left them. Raises `Refused` or `RelayFailed`."""
     agent = work.session.agent
     if name not in agent.callees:
-        hint = nearest(name, agent.callees) if agent.callees else "; it has no mmConfigs"
-        raise UsageError(f"{agent.name} has no agent named {excerpt(name)}{hint}")
+        caller = agent.file or "no agent file was named, and the built-in agent"
+        hint = nearest(name, agent.callees) if agent.callees else ""
+        raise UsageError(f"{caller} has no {excerpt(name)} in its mmConfigs{hint}")
     # A person sees the callee's words as they come, unless a hook may yet rewrite them.
     speak = None if via == "tool" else work.speak
     streams = speak and not matching(work.session.guards, "postAsk", name)
