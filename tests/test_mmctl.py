@@ -164,3 +164,14 @@ def test_init_saves_a_model_only_if_it_is_valid(mm, model):
     assert data(mm, "init", "--model", "openai/mine")["model"] == "openai/mine"
     model.say("Hello.", to="mine")
     assert mm.run("-p", "Hi.", stdin="", status=0).stdout == "Hello.\n"
+
+
+def test_json_may_come_before_the_command(mm):
+    assert json.loads(mm.ctl("--json", "status", status=1).stdout)["pid"] is None
+
+
+def test_a_callee_that_did_not_load_is_not_called_warm(mm, model):
+    model.say("Hello.")
+    mm.run(mm.agent(mmConfigs={"gone": {"path": "gone.yaml"}}), "-p", "hi", status=0)
+    (warm,) = json.loads(mm.ctl("status", "--json").stdout)["warm"]["agentFiles"]
+    assert warm.endswith("agent.yaml")

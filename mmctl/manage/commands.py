@@ -112,6 +112,8 @@ def _overview(group: str) -> str:
 
 def parse(words: list[str]) -> "tuple[str, dict[str, Any]]":
     """The handler, and its arguments. Only the parser of the command that is named is built."""
+    if words[:1] == [_JSON.name]:
+        words = [*words[1:], _JSON.name]
     group = next((c.name for c in COMMANDS if not c.handler and [c.name] == words[:1]), "")
     word, *rest = words[bool(group) :] or ["--help"]
     if word in ("-h", "--help", "--version"):

@@ -13,7 +13,7 @@ from mmd.config.model_choice import read_model
 from mmd.config.shape import AgentFile
 from mmd.config.sources import Sources
 from mmd.config.teams import read_team
-from mmd.config.values import ModelChoice, Module, Team
+from mmd.config.values import Agent, ModelChoice, Module, Team
 from mmd.errors import ConfigError
 
 MAX_KEPT_FILES = 64
@@ -41,7 +41,9 @@ class Loader:
         return await self._models.get(path)
 
     def files(self) -> list[str]:
-        return sorted({path for team, _ in self._teams.kept.values() for path in team.members})
+        """The agent files that loaded, and are kept."""
+        members = (item for team, _ in self._teams.kept.values() for item in team.members.items())
+        return sorted({path for path, member in members if isinstance(member, Agent)})
 
 
 class _Cache(Generic[T]):
