@@ -12,7 +12,7 @@ from benchmarks.work import SMALL_FILTER
 from tests import wasm_modules
 
 GOAL_SECONDS = 0.02
-TURN_EVERY_SECONDS = 0.005
+TURN_EVERY_SECONDS = 0.01
 HOOK_TIMEOUT_SECONDS = 1
 _FUNCTIONS = 6000
 _compilations = itertools.count()
@@ -34,10 +34,9 @@ def failing(code, cause, **keys):
 
 
 def compiling(daemon):
-    numbers = range(daemon.lab.sized(_FUNCTIONS, 10))
     sums = "(local.set 0 (i32.add (i32.load (local.get 0)) (i32.const 3)))" * 20
-    names = (f'(func (export "f{number}") (param i32) {sums})' for number in numbers)
-    code = wasm_modules.module(extra="".join(names))
+    function = f"(func (param i32) {sums})"
+    code = wasm_modules.module(extra=function * daemon.lab.sized(_FUNCTIONS, 10))
 
     def misbehave():
         # A custom section with a new name makes it a module that no cache has.

@@ -20,6 +20,9 @@ from mmd.processes import Sink, Tail
 SLOW_SECONDS = 0.005
 MAX_OUTPUT_BYTES = MAX_REPLY_BYTES
 """For stdout and stderr together."""
+_BRISK_BYTES = 1 << 20
+"""Output that outgrows the input by this much is read with pauses, to spare other sessions."""
+_PAUSE_SECONDS = 0.001
 _PIPE_BYTES = 1 << 16  # what a pipe holds, so one read empties it
 
 # Go says this when it is refused a large block, and then buries it under a long trace.
@@ -37,7 +40,8 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         self._outcome: asyncio.Future[bytes] = self._loop.create_future()
         self._timer: asyncio.TimerHandle
-        self._stdout, self._stderr, self._printed = bytearray(), Tail(), 0
+        self._stdout: list[bytes] = []
+        self._stderr, self._printed, self._brisk = Tail(), 0, _BRISK_BYTES
         self._starved = False
         self._pidfd: int | None = None
         with ExitStack() as ours, ExitStack() as theirs:
@@ -46,7 +50,7 @@ class Worker:
             theirs.enter_context(peer)
             self._input = os.memfd_create("input")
             ours.callback(os.close, self._input)
-            self._drain_stdout, stdout = self._pipe(self._stdout.extend, ours, theirs)
+            self._drain_stdout, stdout = self._pipe(self._stdout.append, ours, theirs)
             self._drain_stderr, stderr = self._pipe(self._note_stderr, ours, theirs)
             nursery.fork([peer.fileno(), self._input, stdout, stderr])
             self._socket.setblocking(False)
@@ -69,7 +73,7 @@ class Worker:
         except OSError as error:
             self.kill(f"could not start: {error.strerror}")
         self._timer = self._loop.call_later(min(SLOW_SECONDS, timeout), self._lag, timeout)
-        self._starved = False
+        self._starved, self._brisk = False, len(stdin) + _BRISK_BYTES
         try:
             return await self._result()
         except ProcessError as error:
@@ -97,7 +101,7 @@ class Worker:
         finally:
             self._timer.cancel()
             self.slow = False
-        stdout, stderr = bytes(self._stdout), self._stderr
+        stdout, stderr = b"".join(self._stdout if outcome == DONE else ()), self._stderr
         self._stdout.clear()
         self._stderr, self._printed = Tail(), 0
         if self.alive:
@@ -156,7 +160,14 @@ class Worker:
                 self._printed += len(chunk)
                 if self._printed > MAX_OUTPUT_BYTES:
                     self.kill(f"printed more than {show_size(MAX_OUTPUT_BYTES)}")
+                elif self._printed > self._brisk:
+                    self._loop.remove_reader(reading)
+                    self._loop.call_later(_PAUSE_SECONDS, listen)
 
-        self._loop.add_reader(reading, drain)
+        def listen() -> None:
+            if self.alive:
+                self._loop.add_reader(reading, drain)
+
+        listen()
         ours.callback(self._loop.remove_reader, reading)
         return drain, writing
