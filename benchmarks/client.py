@@ -28,6 +28,9 @@ class Client:
         self._socket.sendall(_encode(request) + b"\n")
         return number
 
+    def notify(self, method):
+        self._socket.sendall(_encode({"jsonrpc": "2.0", "method": method}) + b"\n")
+
     def response(self):
         """The id and the result of the next response."""
         for line in self._lines:

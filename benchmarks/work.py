@@ -111,14 +111,14 @@ def own_command(daemon, program, *arguments, **options):
     return command(daemon.lab, arguments, daemon.env, daemon.cwd, **options)
 
 
-def over_stdio(daemon, *arguments):
-    """A client of an ACP agent that runs as a child process."""
+def over_stdio(daemon, *arguments, greeting=None):
+    """A client of an ACP agent, or with a `greeting` of another server, in a child process."""
     ours, theirs = socket.socketpair()
     with theirs:
         daemon.lab.spawn(*arguments, env=daemon.env, cwd=daemon.cwd, stdin=theirs, stdout=theirs)
     client = Client(ours, daemon.cwd)
     daemon.lab.callback(client.close)
-    client.call("initialize", protocolVersion=1, clientCapabilities={})
+    client.call("initialize", **greeting or {"protocolVersion": 1, "clientCapabilities": {}})
     return client
 
 

@@ -87,6 +87,8 @@ class Peer:
         self._tasks: set[asyncio.Task[None]] = set()
         self._requests_at_work = 0
         self._listening = True
+        self._loop = asyncio.get_running_loop()
+        self._unsent: list[bytes] = []
 
     async def serve(self) -> None:
         """Handle messages until the other end stops sending."""
@@ -114,9 +116,10 @@ class Peer:
         self.cancel_requests()
         if self._tasks:
             await asyncio.wait(self._tasks)
+        self._flush()
         transport = self._writer.transport
         if transport.get_write_buffer_size():
-            asyncio.get_running_loop().call_later(LAST_READ_SECONDS, transport.abort)
+            self._loop.call_later(LAST_READ_SECONDS, transport.abort)
         self._writer.close()
 
     def cancel_requests(self) -> None:
@@ -132,7 +135,7 @@ class Peer:
         if not self._listening:
             raise Disconnected
         request_id = next(self._ids)
-        reply = self._awaited[request_id] = asyncio.get_running_loop().create_future()
+        reply = self._awaited[request_id] = self._loop.create_future()
         try:
             self._send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
             return await reply
@@ -148,18 +151,27 @@ class Peer:
 
     async def drain(self) -> None:
         """Wait until the other end has caught up with what was sent."""
+        self._flush()
         with suppress(OSError):
             await self._writer.drain()
 
     def _send(self, message: object) -> None:
+        """What one pass of the event loop has to say goes out in one write."""
+        line = msgspec.json.encode(message)
+        if not self._unsent:
+            self._loop.call_soon(self._flush)
+        self._unsent += (line, b"\n")
+
+    def _flush(self) -> None:
+        lines, self._unsent = self._unsent, []
         transport = self._writer.transport
-        if transport.is_closing():
+        if not lines or transport.is_closing():
             return
         if transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
             _log.warning("dropped a peer that stopped reading")
             transport.abort()
         else:
-            transport.write(msgspec.json.encode(message) + b"\n")
+            transport.write(b"".join(lines))
 
     def _receive(self, line: bytes) -> None:
         try:

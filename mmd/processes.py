@@ -79,11 +79,15 @@ def _reaper() -> subprocess.Popen[bytes]:
 
 
 def _tell_reaper(order: str) -> None:
-    if _reaper().poll() is not None:
-        _reaper.cache_clear()
     orders = _reaper().stdin
     assert orders
-    orders.write(f"{order}\n".encode())
+    try:
+        orders.write(f"{order}\n".encode())
+    except BrokenPipeError:  # someone killed it
+        orders.close()
+        _reaper().wait()
+        _reaper.cache_clear()
+        _tell_reaper(order)
 
 
 class _Output:

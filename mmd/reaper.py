@@ -24,6 +24,8 @@ _MARK_ENTRY = f"\0{MARK_VARIABLE}=".encode()
 _KILL_ROUNDS = 20
 _REST_SECONDS = 0.04
 """Between two searches of /proc, so that a busy daemon's orders share one."""
+_NAP_SECONDS = 0.02
+"""Lets orders gather: waking this process for each would cost the daemon more than writing it."""
 
 
 def _mark_of(pid: int) -> bytes:
@@ -107,7 +109,7 @@ class _Reaper:
 
 
 def main(daemon_mark: bytes) -> None:
-    """It never sleeps on one order: the daemon's loop would block once the pipe was full."""
+    """It never sleeps for long: the daemon's loop would block once the pipe was full."""
     reaper, unfinished = _Reaper(), b""
     while True:
         if select.select([0], [], [], reaper.work())[0]:
@@ -116,6 +118,8 @@ def main(daemon_mark: bytes) -> None:
             *lines, unfinished = (unfinished + orders).split(b"\n")
             for line in lines:
                 reaper.obey(*line.split())
+            if b"!" not in orders:
+                time.sleep(_NAP_SECONDS)
     reaper.obey(b"!", daemon_mark)
     while (seconds := reaper.work()) is not None:
         time.sleep(seconds)

@@ -9,6 +9,11 @@ from benchmarks.daemon import Daemon
 from benchmarks.figures import Figure, Wrong, check, duration, under, within
 
 _DOWNLOAD_VARIABLES = ("HF_", "SSL_CERT_", "HTTPS_PROXY", "NO_PROXY")
+_MCP_GREETING = {
+    "protocolVersion": "2025-06-18",
+    "capabilities": {},
+    "clientInfo": {"name": "benchmark", "version": "1"},
+}
 
 
 def many_callees(lab):
@@ -50,8 +55,19 @@ def mcp(lab):
     daemon = Daemon(lab)
     server = {"command": daemon.bin / "python", "args": [installs.PROGRAMS / "mcp_server.py"]}
     turns = (work.turn(daemon, script, mcpServers={"stub": server}) for script in ("mcp-20", "say"))
-    calling, bare = lab.race(*turns, rounds=8)
-    yield under("A warm MCP call, with its server's time", (calling - bare) / 20, 0.003)
+    direct = work.over_stdio(daemon, server["command"], *server["args"], greeting=_MCP_GREETING)
+    direct.notify("notifications/initialized")
+
+    def called_directly():
+        began = time.perf_counter()
+        result = direct.call("tools/call", name="ping", arguments={})
+        seconds = time.perf_counter() - began
+        check("the result", result["content"][0]["text"], "pong")
+        return seconds
+
+    calling, bare, theirs = lab.race(*turns, called_directly, rounds=8)
+    beside = f"the server's own time: {duration(theirs)}"
+    yield under("What a warm MCP call adds", (calling - bare) / 20 - theirs, 0.003, beside)
 
 
 def embedded(lab):

@@ -45,6 +45,7 @@ def chat(arguments: Arguments) -> int:
         from mmctl.terminal.chat import Chat
 
         conversation = Chat(session, hello)
+        gc.freeze()  # or the first collection would walk all that was just imported
         gc.enable()
         write(1, b"\r")
         line = conversation.read()

@@ -48,7 +48,8 @@ class Scratch(Struct, frozen=True):
             return await run_hook(guard.hook, payload, place, scope, Clock(), self.runtime.wasm)
 
         runs: list[Run] = []
-        guards = [Guard(hook, self.owner) for hook in hooks]
+        owner = replace(self.owner, lock=asyncio.Lock())  # the caller decides what may overlap
+        guards = [Guard(hook, owner) for hook in hooks]
         verdict = await run_chain(EVENTS[payload["event"]], payload, guards, call, runs.append)
         return Trial(verdict, next((run for run in runs if run.outcome == "error"), None))
 

@@ -137,7 +137,9 @@ class _Call:
     async def _execute(self, action: Action) -> Output:
         work = self._work
         work.session.journal.save_span(work.span)
-        work.session.journal.commit()  # a call that the store does not know of must not run
+        # A call that the store does not know of must not run. A relay commits as it leaves.
+        if self._call.name != RELAY_TOOL:
+            work.session.journal.commit()
         work.emit(CallRunning(self._id))
         work.doing(work.span.detail)
         async with work.session.runtime.tickets.issue(work, "tool") as ticket:

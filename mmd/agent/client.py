@@ -20,6 +20,8 @@ class Settings(Struct, frozen=True, rename="camel"):
     save: bool = True
     approvals: bool = True
     stream: bool = True
+    events: bool = False
+    """The client draws mm's own events, which ACP has no word for."""
     relay_only: bool = False
     """The session is there for one `mm --ask`, and its own model will not be called."""
 

@@ -18,6 +18,7 @@ from mmd.processes import Place
 async def ask(work: Work, callee: Callee, prompt: str, memory: Memory | None) -> str:
     session, runtime = work.session, work.session.runtime
     work.budget.require_request()
+    session.journal.commit()
     if prompt.lstrip().startswith("/"):  # or the agent would take it for a user's command
         prompt = f"The question: {prompt}"
     keeper = (session.id, lifecycle.memory_key(callee)) if memory else None

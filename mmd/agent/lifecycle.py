@@ -1,7 +1,8 @@
 """The start and the end of any session, top or callee."""
 
 import asyncio
-import os
+import random
+import time
 from contextlib import suppress
 
 from mmd.agent.guards import consult, enforce
@@ -27,7 +28,8 @@ _FALLBACK_NOTICE = (
 def new_record(
     place: Place, agent: Agent, kind: SessionKind, parent: Session | None = None
 ) -> SessionRecord:
-    session_id = os.urandom(8).hex()
+    # Ids in the order of time keep the writes to each of the store's indexes on one page.
+    session_id = f"{time.time_ns() // 1000:x}{random.getrandbits(12):03x}"
     tree, parent_id = (parent.journal.tree, parent.id) if parent else (session_id, None)
     return SessionRecord(session_id, tree, parent_id, kind, place.cwd, agent.file)
 

@@ -41,14 +41,7 @@ class Opening(Struct, frozen=True):
     """For a session that an mm with another daemon asks."""
 
     async def open(self, stored_id: str | None = None) -> Seat:
-        if not (os.path.isabs(self.cwd) and os.path.isdir(self.cwd)):
-            raise UsageError(
-                f"the working directory must be an absolute path to a folder: {self.cwd}"
-            )
-        try:
-            os.path.realpath(self.cwd).encode()
-        except UnicodeEncodeError:
-            raise UsageError(f"{self.cwd} leads to a folder whose name is not UTF-8") from None
+        cwd = _real_folder(self.cwd)
         ticket = self.runtime.tickets.find(self.settings.env)
         if ticket and self.settings.agent is None:
             if ticket.holder == "hook":
@@ -58,7 +51,9 @@ class Opening(Struct, frozen=True):
         stored = await self._stored(stored_id)
         team = await self._team(stored)
         before = replace(stored) if stored else None
-        session = self._joined(ticket, team, stored) if ticket else self._top(team, stored)
+        session = (
+            self._joined(ticket, team, stored, cwd) if ticket else self._top(team, stored, cwd)
+        )
         session.configure(team, team.top)
         session.relays_only, session.model_option = self.settings.relay_only, self.settings.model
         callers = ticket.work.session.model_choice if ticket else None
@@ -101,11 +96,11 @@ class Opening(Struct, frozen=True):
             path = default if os.path.lexists(default) else None
         return await self.runtime.loader.load(path) if path else _BUILT_IN
 
-    def _top(self, team: Team, stored: SessionRecord | None) -> Session:
+    def _top(self, team: Team, stored: SessionRecord | None, cwd: str) -> Session:
         settings, runtime = self.settings, self.runtime
         if stored and stored.parent:
             raise UsageError(f"session {stored.id} is a callee's; its top session is {stored.tree}")
-        place = Place(os.path.realpath(self.cwd), settings.env, settings.umask)
+        place = Place(cwd, settings.env, settings.umask)
         kind: SessionKind = "ask" if settings.relay_only else "chat"
         record = stored or lifecycle.new_record(place, team.top, kind)
         journal = Journal(runtime.database if settings.save else None, record.tree)
@@ -116,7 +111,9 @@ class Opening(Struct, frozen=True):
         tree.displays_hooks = team.top.display_hooks
         return Session(tree, record, place, Lineage(depth=self.depth), self.servers)
 
-    def _joined(self, ticket: Ticket, team: Team, stored: SessionRecord | None) -> Session:
+    def _joined(
+        self, ticket: Ticket, team: Team, stored: SessionRecord | None, cwd: str
+    ) -> Session:
         caller, budget = ticket.work.session, ticket.work.budget
         lineage = lifecycle.below(caller)
         if ticket.holder == "hook":
@@ -126,12 +123,21 @@ class Opening(Struct, frozen=True):
             lineage = replace(lineage, depth=caller.lineage.depth)
         budget.require_depth(lineage.depth)
         # The tree's environment, not the command's: it has the keys, and no model can edit it.
-        place = replace(caller.place, cwd=os.path.realpath(self.cwd))
+        place = replace(caller.place, cwd=cwd)
         record = stored or lifecycle.new_record(place, team.top, "callee", caller)
         if (top := self.runtime.sessions.get(caller.journal.tree)) and not top.record.updated:
             # A sessionStart hook is asking. Only a stored top session can be found and removed.
             caller.journal.save_session(top.record)
         return Session(caller.tree, record, place, lineage, self.servers)
+
+
+def _real_folder(path: str) -> str:
+    if not (os.path.isabs(path) and os.path.isdir(path)):
+        raise UsageError(f"the working directory must be an absolute path to a folder: {path}")
+    try:
+        return os.path.realpath(path).encode().decode()
+    except UnicodeEncodeError:
+        raise UsageError(f"{path} leads to a folder whose name is not UTF-8") from None
 
 
 def _tell_changes(session: Session, before: SessionRecord) -> None:

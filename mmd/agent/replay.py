@@ -1,7 +1,11 @@
 """Runs today's guards over stored calls and relays, to show what they would decide otherwise."""
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, aclosing
+from typing import TypeVar
 
 import msgspec
 
@@ -14,6 +18,9 @@ from mmd.hooks.chain import Run, subject_of
 from mmd.messages import Json
 from mmd.store.records import GuardedEvent
 
+T = TypeVar("T")
+
+_AT_ONCE = 3
 _REPLAYED = ("preToolCall", "preAsk")
 _SECONDS_BETWEEN_PROGRESS = 0.2
 
@@ -32,11 +39,17 @@ async def replay(
     await bench.compile(hooks)
     total, events = await bench.runtime.archive.guarded_events(since)
     done, different, failed, shown = 0, 0, 0, time.monotonic()
-    async with bench.scratch(agent, hooks) as scratch:
-        async for event in events:
+    # Modules that write nothing cannot tell in which order they ran.
+    independent = all(hook.module and not hook.write for hook in hooks)
+    async with bench.scratch(agent, hooks) as scratch, AsyncExitStack() as held:
+
+        async def try_on(event: GuardedEvent) -> tuple[GuardedEvent, str, Trial]:
             summary = _summary(event.payload)  # before any hook rewrites it
             below = "asked" in event.payload and event.payload["agent"] != agent.name
-            trial = await scratch.run(event.payload, handed_down if below else hooks)
+            return event, summary, await scratch.run(event.payload, handed_down if below else hooks)
+
+        trials = _in_order(try_on, events, _AT_ONCE if independent else 1)
+        async for event, summary, trial in await held.enter_async_context(aclosing(trials)):
             run = _telling_run(trial)
             now = run.outcome if run else "pass"
             if _differs(event, now, event.decided_by in skipped):
@@ -49,6 +62,24 @@ async def replay(
                 bench.emit(Progress("replaying", done, total))
     bench.emit(Progress("replaying", total, total))
     return {"events": done, "different": different, "failed": failed, "skipped": list(skipped)}
+
+
+async def _in_order(
+    job: Callable[[GuardedEvent], Coroutine[None, None, T]],
+    events: AsyncIterator[GuardedEvent],
+    at_once: int,
+) -> AsyncGenerator[T, None]:
+    running: deque[asyncio.Task[T]] = deque()
+    try:
+        async for event in events:
+            running.append(asyncio.create_task(job(event)))
+            if len(running) == at_once:
+                yield await running.popleft()
+        while running:
+            yield await running.popleft()
+    finally:
+        for task in running:
+            task.cancel()
 
 
 def _telling_run(trial: Trial) -> Run | None:

@@ -102,7 +102,9 @@ class Work(Struct, frozen=True):
             self.session.tree.client.emit(event)
 
     def doing(self, what: str | None) -> None:
-        self.emit(Activity(self.session.id, self.session.chain, what))
+        session = self.session
+        if session.tree.settings.events:
+            session.tree.client.emit(Activity(session.id, session.chain, what))
 
     def count(self, agent: str, usage: Usage) -> None:
         self.span.tokens += usage.total

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
-from functools import cache, partial
+from functools import partial
 
 from mmd.config.values import ModelChoice
 from mmd.errors import MmError
+from mmd.events import Emit
 from mmd.messages import Json
 from mmd.models import ollama
 from mmd.models.anthropic import Anthropic
 from mmd.models.api import Api
 from mmd.models.base import Model
-from mmd.models.endpoint import PROVIDERS, locate
+from mmd.models.endpoint import PROVIDERS, Endpoint, locate
 from mmd.models.http import Http
 from mmd.models.line import Line
 from mmd.models.local.servers import LocalServers, as_served
@@ -20,6 +21,18 @@ from mmd.models.windows import Windows
 
 _APIS: dict[str, type[Api]] = {"openai": OpenAi, "anthropic": Anthropic, "ollama": ollama.Ollama}
 _SUGGESTED = (ModelChoice("anthropic", "claude-sonnet-5-6"), ModelChoice("openai", "gpt-5.5"))
+
+
+class _Remote:
+    """A server that someone else runs, located at the first request."""
+
+    def __init__(self, choice: ModelChoice, env: Mapping[str, str]) -> None:
+        self._choice, self._env = choice, env
+        self._endpoint: Endpoint | None = None
+
+    def __call__(self, emit: Emit) -> nullcontext[Endpoint]:
+        self._endpoint = self._endpoint or locate(self._choice, self._env)
+        return nullcontext(self._endpoint)
 
 
 class Models:
@@ -33,8 +46,7 @@ class Models:
         if choice.provider == "local":
             serve = partial(self._local.use, choice, env)
             return Line(OpenAi(as_served(choice)), serve, self._http, self._windows)
-        endpoint = cache(lambda: nullcontext(locate(choice, env)))
-        return Line(_APIS[choice.provider](choice), lambda _: endpoint(), self._http, self._windows)
+        return Line(_APIS[choice.provider](choice), _Remote(choice, env), self._http, self._windows)
 
     async def discover(self, env: Mapping[str, str]) -> list[Json]:
         """The models that a user with this environment can start with."""

@@ -15,7 +15,6 @@ from mmd.rpc.methods import OfSession, Params
 class Hello(Settings, frozen=True):
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     cwd: str = "/"
-    events: bool = False
     protocol: int = contract.PROTOCOL
     build: str | None = None
     stop_if_stale: bool = False
