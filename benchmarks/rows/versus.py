@@ -1,6 +1,7 @@
 """Beside other runtimes"""
 
 import shlex
+import shutil
 import time
 
 from benchmarks import installs, work
@@ -43,8 +44,14 @@ def relay(lab):
 
 
 def bash(lab):
-    own = work.turn(Daemon(lab), "bash-20")
-    yield _beside_openai_agents(lab, "20 `bash` steps", 4, "bash-20", own)
+    daemon, label = Daemon(lab), "20 `bash` steps"
+    shell = [shutil.which("bash"), "--norc", "-c", "echo pong"]
+    start = work.command(lab, shell, daemon.env, daemon.cwd, requests=0)
+    own, theirs, floor = lab.race(
+        work.turn(daemon, "bash-20"), work.openai_agents(lab, "bash-20"), start
+    )
+    yield faster(label, own, "openai-agents", theirs, 4)
+    yield within(label, own, "the floor, 20 bare starts of bash", 20 * floor)
 
 
 def stream(lab):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from mmd.config.values import Agent, McpServer, Team
 from mmd.processes import Place
@@ -10,6 +11,7 @@ from mmd.processes import Place
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRET_NAME = re.compile(r"[_-](KEY|TOKEN)$|SECRET|PASSWORD", re.IGNORECASE)
 _SECRET_HEADER = re.compile(r"AUTH|COOKIE|KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_TEAMS_REMEMBERED = 4  # each of many callees would look through them all
 _SHORTEST_KEY = 16  # a stand-in such as "ollama" may well be the value of another variable
 
 
@@ -27,7 +29,8 @@ def secret_variables(server: McpServer) -> set[str]:
     return {*filling, *filter(_SECRET_NAME.search, named)}
 
 
-def keys_of(team: Team) -> set[str]:
+@lru_cache(_TEAMS_REMEMBERED)
+def keys_of(team: Team) -> frozenset[str]:
     """The variables in which any agent of the team keeps a key."""
     names: set[str] = set()
     for agent in team.members.values():
@@ -35,7 +38,7 @@ def keys_of(team: Team) -> set[str]:
             names.update(*map(secret_variables, agent.mcp_servers))
             if agent.model and agent.model.api_key_env:
                 names.add(agent.model.api_key_env)
-    return names
+    return frozenset(names)
 
 
 def without_secrets(place: Place, hidden: Collection[str], passed: Collection[str]) -> Place:
