@@ -116,6 +116,9 @@ class Peer:
         self.cancel_requests()
         if self._tasks:
             await asyncio.wait(self._tasks)
+        self.hang_up()
+
+    def hang_up(self) -> None:
         self._flush()
         transport = self._writer.transport
         if transport.get_write_buffer_size():

@@ -40,7 +40,7 @@ class Connection:
         self._runtime, self._stopping, self._is_idle = runtime, stopping, is_idle
         self.hello = params.Hello()
         self.greeted = False
-        self._reader, self._writer = reader, writer
+        self._reader = reader
         self._is_mm = False
         self._files = params.FileCapabilities()
         self._seats: dict[str, Seat] = {}
@@ -92,7 +92,7 @@ class Connection:
             self._handlers.clear()  # they lead back here, and would keep the sessions in memory
 
     def hang_up(self) -> None:
-        self._writer.close()
+        self.peer.hang_up()
         self._reader.feed_eof()  # closing alone would wait for a client that has stopped reading
 
     def _require_fit(self) -> None:
