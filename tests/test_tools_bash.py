@@ -45,6 +45,24 @@ def test_secrets_are_left_out_unless_passed(mm, model):
     assert "KEYBOARD=plain" in result
 
 
+def test_an_address_loses_its_password_unless_passed_or_a_proxy(mm, model):
+    kept = {
+        "PASSED_URL": "postgres://app:word@db/shop",
+        "https_proxy": "http://me:word@proxy:3128",
+        "JDBC_URL": "jdbc:sqlserver://db:1433;user=me@corp",
+        "SETTINGS": '{"url":"http://db:80","owner":"me@corp"}',
+        "REMOTE": "ssh://git@forge:22/me@corp",
+    }
+    changed = {
+        "DATABASE_URL": ("postgres://app:p@ss:1@db:5432/shop", "postgres://app@db:5432/shop"),
+        "BROKERS": ("redis://:one@a amqp://me@corp:two@b", "redis://@a amqp://me@corp@b"),
+    }
+    env = kept | {name: given for name, (given, _) in changed.items()}
+    use = ToolUser(mm, model, mm.agent(yolo=True, passEnv=["PASSED_URL"]), env=env)
+    seen = use("bash", command=f"printenv {' '.join(env)}").splitlines()
+    assert seen == [*kept.values(), *(left for _, left in changed.values())]
+
+
 def test_no_startup_file_is_read_under_ssh(mm, model):
     mm.write(Path(mm.env["HOME"], ".bashrc"), "echo from bashrc")
     use = ToolUser(mm, model, mm.agent(yolo=True), env={"SSH_CLIENT": "here"})

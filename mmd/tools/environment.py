@@ -11,6 +11,8 @@ from mmd.processes import Place
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRET_NAME = re.compile(r"[_-](KEY|TOKEN)$|SECRET|PASSWORD", re.IGNORECASE)
 _SECRET_HEADER = re.compile(r"AUTH|COOKIE|KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+# Digits before a `;` or a `,` are a port, as in `jdbc:sqlserver://db:1433;user=me@corp`.
+_URL_PASSWORD = re.compile(r'(://[^\s/?#":]*):(?!\d+[;,])[^\s/?#"]*@')
 _TEAMS_REMEMBERED = 4  # each of many callees would look through them all
 _SHORTEST_KEY = 16  # a stand-in such as "ollama" may well be the value of another variable
 
@@ -42,18 +44,26 @@ def keys_of(team: Team) -> frozenset[str]:
 
 
 def without_secrets(place: Place, hidden: Collection[str], passed: Collection[str]) -> Place:
-    """Leave out `hidden`, their copies and the names like secrets, but for `passed` globs."""
+    """Leave out `hidden`, their copies and what looks like a secret, but for `passed` globs."""
 
     def is_passed(name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in passed)
 
     keys = _keys(place.env, [name for name in hidden if not is_passed(name)])
     env = {
-        name: value
+        name: value if is_passed(name) else _without_passwords(name, value)
         for name, value in place.env.items()
         if not (name in hidden or value in keys or _SECRET_NAME.search(name)) or is_passed(name)
     }
     return Place(place.cwd, env, place.umask)
+
+
+def _without_passwords(name: str, value: str) -> str:
+    """The rest of an address stays: with no variable, a program would turn to its default server.
+
+    A proxy keeps its login, without which no command could reach the network.
+    """
+    return value if name.lower().endswith("proxy") else _URL_PASSWORD.sub(r"\1@", value)
 
 
 def _keys(env: Mapping[str, str], names: Collection[str]) -> set[str]:
