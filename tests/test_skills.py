@@ -59,7 +59,7 @@ def test_files_as_people_save_them(mm, model):
     system = use.request().system
     assert "Préférez\nles onglets." in system
     for name in files:
-        assert f"- {name} ({mm.cwd}/.agents/skills/{name}/SKILL.md): Café." in system
+        assert f"- {name} (.agents/skills/{name}/SKILL.md): Café." in system
     assert use.notices.endswith("legacy/SKILL.md is not UTF-8, so it is read as Windows-1252")
     assert len(use.notices.splitlines()) == 1
 

@@ -11,7 +11,8 @@ from mmd.tools.toolbox import open_toolbox
 
 _DEFAULT_PROMPT = (
     "You are a helpful assistant working in the user's project folder. "
-    "Use your tools when a request needs them, and answer briefly."
+    "Use your tools when a request needs them, and answer briefly. "
+    "Paths are relative to that folder: write them as the user does."
 )
 
 

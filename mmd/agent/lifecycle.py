@@ -20,7 +20,7 @@ FALLBACK_MODEL = ModelChoice("local")
 """This very object stands for "nothing was chosen", unlike a `local` that someone wrote."""
 
 _FALLBACK_NOTICE = (
-    "no model was chosen, so mm uses its small embedded one; "
+    "no model was chosen, so mm uses its small embedded one\n"
     "for a stronger model run `mmctl init`, or pass --model"
 )
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from mmd.errors import ToolError
 from mmd.events import Emit, Notice
 from mmd.messages import join
+from mmd.tools.paths import relative_to
 from mmd.tools.skills import find_skills, read_markdown, shown
 
 MAX_GUIDE_CHARACTERS = 100_000
@@ -24,16 +25,16 @@ class Project(Struct, frozen=True):
 
 
 async def open_project(
-    cwd: str | None, own_skills: Sequence[str], *, project_skills: bool, emit: Emit
+    cwd: str, own_skills: Sequence[str], *, context: bool, project_skills: bool, emit: Emit
 ) -> Project:
-    """With no `cwd`, the agent gets its own skills alone."""
-    folders = _up_to_the_repository(cwd) if cwd else []
+    """Without `context`, the agent gets its own skills alone."""
+    folders = _up_to_the_repository(cwd) if context else []
     guides = _existing(folders[::-1], [_GUIDE])
     sources = [*own_skills, *_existing(folders, _SKILL_FOLDERS if project_skills else ())]
     if not guides and not sources:
         return Project()
     problems: list[str] = []
-    project = await asyncio.to_thread(_read, guides, sources, problems)
+    project = await asyncio.to_thread(_read, cwd, guides, sources, problems)
     for problem in problems[:MAX_NOTICES]:
         emit(Notice(shown(problem)))
     if len(problems) > MAX_NOTICES:
@@ -56,7 +57,7 @@ def _existing(folders: Sequence[str], names: Sequence[str]) -> list[str]:
     return [path for path in paths if os.access(path, os.F_OK)]
 
 
-def _read(guides: Sequence[str], sources: Sequence[str], problems: list[str]) -> Project:
+def _read(cwd: str, guides: Sequence[str], sources: Sequence[str], problems: list[str]) -> Project:
     paragraphs = []
     for path in guides:
         try:
@@ -64,7 +65,10 @@ def _read(guides: Sequence[str], sources: Sequence[str], problems: list[str]) ->
         except ToolError as error:
             problems.append(f"{path} is left out: {error}")
     if skills := find_skills(sources, problems.append):
-        lines = [f"- {skill.name} ({skill.file}): {skill.description}" for skill in skills]
+        # A small model copies a short path well, and makes up its own for a long one.
+        lines = [
+            f"- {s.name} ({relative_to(cwd, s.file) or s.file}): {s.description}" for s in skills
+        ]
         paragraphs.append("\n".join([_SKILLS_INTRODUCTION, *lines]))
     return Project(join(*paragraphs), tuple(skill.folder for skill in skills))
 

@@ -39,8 +39,9 @@ async def open_toolbox(
 ) -> Toolbox:
     """A skill or a server that does not work is a notice. An unset `${VAR}` is a `ConfigError`."""
     project = await open_project(
-        place.cwd if project_context else None,
+        place.cwd,
         agent.skills,
+        context=project_context,
         project_skills=bool(agent.tools),
         emit=emit,
     )
