@@ -133,11 +133,11 @@ def test_rm_takes_the_text_out_of_the_files(mm, model):
 
 def test_rm_by_age_spares_open_sessions(mm, model):
     file = mm.agent()
-    ask(mm, model, file, "-p", "OLD question")
+    old = ask(mm, model, file, "-p", "OLD question")
     client = mm.connect(file)
     model.say("Noted.")
     client.prompt(session := client.new_session(), "Open.")
-    assert client.call("_mm/prune", olderThanSeconds=0) == {"removed": 1}
+    assert client.call("_mm/prune", olderThanSeconds=0) == {"removed": [old]}
     assert query(mm, "SELECT id FROM sessions") == [(session,)]
     assert files_with(mm, "OLD") == []
 

@@ -1,5 +1,6 @@
 """`mm` as a person sees it, in a real pseudo-terminal whose screen is emulated."""
 
+import json
 import os
 import re
 import signal
@@ -188,11 +189,28 @@ def test_history_keeps_only_what_hooks_let_pass(mm, model, window, flags):
     if flags:
         assert not history.exists()
         return
-    assert (history.read_text(), history.stat().st_mode & 0o777) == ('"plain"\n', 0o600)
+    assert (json.loads(history.read_text())[1], history.stat().st_mode & 0o777) == ("plain", 0o600)
     again = window(agent)
     again.see(PROMPT)
     again.child.send(UP)
     again.see_last("› plain")
+
+
+def test_a_removed_session_takes_its_questions_out_of_the_history(mm, model, window):
+    model.always("Noted.")
+    for question in ("FIRST-QUESTION", "SECOND-QUESTION"):
+        shown = window(mm.agent())
+        shown.ask(question)
+        shown.see("Noted.")
+        shown.ask("/exit")
+        assert shown.status() == 0
+    wait_until(lambda: not json.loads(mm.ctl("status", "--json").stdout)["sessions"])
+    _, first = json.loads(mm.ctl("sessions", "--json").stdout)["sessions"]
+    mm.ctl("rm", first["sessionId"], status=0)
+    assert mm.stored(b"FIRST-QUESTION") == []
+    assert mm.home / "state" / "history" in mm.stored(b"SECOND-QUESTION")
+    mm.ctl("rm", "--older-than", "0s", status=0)
+    assert mm.stored(b"SECOND-QUESTION") == []
 
 
 def test_a_conversation_outlives_its_window_and_its_daemon(mm, model, window):

@@ -47,19 +47,22 @@ def cancel(session: str) -> None:
 def remove(ids: list[str], older_than: int | None, as_json: bool) -> int:
     if bool(ids) == (older_than is not None):
         raise Failure("name sessions by ID, or give --older-than AGE", contract.BAD_USAGE)
-    daemon, removed, status = connect({}), 0, 0
+    from mmctl import history_file  # `sessions` and `cancel` need not wait for `json`
+
+    daemon, removed, status = connect({}), [], 0
     if older_than is not None:
         removed = daemon.call("_mm/prune", {"olderThanSeconds": older_than})["removed"]
     for session in ids:
         try:
             if not daemon.call("session/delete", {"sessionId": session})["_meta"]["mm"]["removed"]:
                 raise Failure(f"there is no stored session {one_line(session)}", contract.BAD_USAGE)
-            removed += 1
+            removed.append(session)
         except Failure as failure:
             warn(f"mmctl: {failure.message}")
             status = failure.status
+    history_file.forget(set(removed))
     if as_json:
-        show_json({"removed": removed})
+        show_json({"removed": len(removed)})
     else:
-        show(f"Removed {counted(removed, 'session')}")
+        show(f"Removed {counted(len(removed), 'session')}")
     return status

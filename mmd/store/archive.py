@@ -112,15 +112,15 @@ class Archive:
         await self._erase([tree])
         await self._database.scrub()
 
-    async def prune(self, before: float, in_use: Callable[[str], bool]) -> int:
-        """Remove the trees last used before a time, and count them."""
-        removed = 0
+    async def prune(self, before: float, in_use: Callable[[str], bool]) -> list[str]:
+        """Remove the trees last used before a time, and name them."""
+        removed: list[str] = []
         while page := await self.recent(_TREES_PER_PAGE, before):
             before = page[-1].updated
             # One may have been used while the page was read.
             trees = [top.id for top in page if not in_use(top.id) and self.find(top.id) == top]
             await self._erase(trees)
-            removed += len(trees)
+            removed += trees
         if removed:
             await self._database.scrub()
         return removed
