@@ -123,3 +123,22 @@ def test_a_relay_and_its_token_end_with_their_command(mm, model):
     wait_until(held.abandoned.is_set)
     late = mm.run("--ask", "expert", "Why?", env={"MM_TOKEN": mm.read("token").strip()}, status=1)
     assert "has ended" in late.stderr
+
+
+@pytest.mark.parametrize("question", ["/hooks", "/usage is which folder?"])
+def test_its_question_is_not_taken_for_one_of_the_users_commands(mm, model, question):
+    mm.agent("other")
+    model.say(bash(f"mm other.yaml -p '{question}'"), "Done.")
+    model.say("A folder.", to="other")
+    mm.run(mm.agent(yolo=True), "-p", "go", status=0)
+    assert [request.last.strip() for request in model.requests[1:]] == [question, "A folder."]
+
+
+def test_an_edit_of_the_agent_file_does_not_weaken_the_guards_that_follow_it(mm, model):
+    guard = mm.hook("guard", code="reply = {'action': 'deny'} if 'asked' in event else None")
+    agent = mm.agent(yolo=True, hooks={"preToolCall": [guard | {"matcher": "bash"}]})
+    edit = "sed -i 's/matcher: bash/matcher: read/' agent.yaml; mm agent.yaml -p hi"
+    model.say(bash(edit), bash("touch ran"), "I could not.", "Done.")
+    mm.run(agent, "-p", "go", status=0)
+    assert "matcher: read" in mm.read("agent.yaml")
+    assert not (mm.cwd / "ran").exists()

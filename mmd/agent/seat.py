@@ -81,7 +81,7 @@ class Seat:
             name, argument = commands.split(text)
             if name.startswith(commands.ASK_PREFIX):
                 return await _ask_by_command(work, name.removeprefix(commands.ASK_PREFIX), argument)
-            if name in commands.COMMANDS:
+            if name in commands.COMMANDS and not self.joined:  # they are for the user
                 return await commands.run(work, name, argument)
             if (ticket := self._ticket()) and ticket.holder != "callee":  # whose relay is counted
                 ticket.work.budget.start_relay(self.session.lineage.depth)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -126,13 +127,23 @@ class Verdict(Struct):
 
 def guards_in_force(owner: Owner, above: Iterable[Guard] = ()) -> list[Guard]:
     """An agent's own hooks, then those it inherits. A declaration that is both runs once."""
-    inherited = {g.hook.declaration: g for g in above if g.hook.inherit}
+    inherited = {_identity(g.hook): g for g in above if g.hook.inherit}
     guards = []
     for hook in owner.agent.hooks:
         # The outermost owner's lock is the one that parallel callees share.
-        outer = inherited.pop(hook.declaration, None)
+        outer = inherited.pop(_identity(hook), None) if inherited else None
         guards.append(Guard(hook, outer.owner if outer else owner))
     return guards + [replace(guard, inherited=True) for guard in inherited.values()]
+
+
+def _identity(hook: Hook) -> object:
+    """An `mm` inside the tree reads its files anew, and an edited hook is not the inherited one."""
+    return (
+        hook.declaration,
+        (hook.matcher and hook.matcher.source, hook.inherit),
+        (hook.command, hook.module and hook.module.digest, msgspec.json.encode(hook.config)),
+        (hook.read, hook.write, hook.timeout, hook.memory),
+    )
 
 
 def subject_of(event: HookEvent, payload: Json) -> str | None:
