@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support import Answer, Held, call, calls, http_error, wait_until
+from tests.support import Answer, Held, Raw, call, calls, http_error, sse, wait_until
 from tests.support.docs import blocks
 from tests.support.peers import SDK_AGENT, ask, local
 
@@ -167,3 +167,29 @@ def test_the_guide_works_as_written(mm, model):
     done = mm.command("sh", "-c", command, env={"MM_MODEL": "openai/any"}, status=1)
     assert done.stderr.endswith(message)
     assert list(json.loads(done.stdout)["usage"]["agents"]) == ["front", "expert"]
+
+
+def test_no_retry_starts_once_a_parallel_relay_has_spent_it(mm, model):
+    overloaded = Held(http_error(503))
+
+    def reply(request):
+        if request.last == "slow":
+            return overloaded
+        overloaded.arrived.wait()
+        return Answer("Done.", usage=(900, 100))
+
+    model.say(calls(ask("expert", "slow"), ask("expert", "costly")))
+    model.always(reply, to="expert")
+    callees, hooks = {"expert": local(mm, "expert")}, {"postAsk": [mm.hook("after")]}
+    agent = mm.agent(yolo=True, limits={"tokens": 1000}, mmConfigs=callees, hooks=hooks)
+    process = mm.spawn("mm", agent, "-p", "go")
+    wait_until(lambda: mm.hook_inputs("after"))
+    overloaded.release()
+    assert (process.wait(), len(model.requests)) == (1, 3)
+
+
+def test_a_stream_that_breaks_off_is_counted_before_it_is_sent_again(mm, model):
+    model.always(Raw(sse({"choices": [{"delta": {"content": "word " * 600}}]}), broken=True))
+    result = result_of(mm, mm.agent(limits={"tokens": 1000}), "-p", "go", status=1)
+    assert "tokens limit" in result["error"]
+    assert (result["usage"]["outputTokens"], len(model.requests)) == (1000, 1)

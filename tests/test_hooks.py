@@ -265,3 +265,19 @@ def test_a_failed_session_start_stops_the_session_only_if_told_to(mm, model, on_
     model.always("Hello.")
     agent = guarded(mm, {"command": "exit 1"} | on_error, event="sessionStart")
     assert "exited with status 1" in mm.run(agent, "-p", "go", status=status).stderr
+
+
+def test_the_opening_context_outlasts_a_question_that_never_reached_the_model(mm, model):
+    server = {"command": "sh", "args": ["-c", "touch starting; sleep 60"]}
+    hook = mm.hook("rules", {"context": "Never push."})
+    client = mm.connect(guarded(mm, hook, event="sessionStart", mcpServers={"slow": server}))
+    session = client.new_session()
+    turn = client.start_prompt(session, "first")
+    wait_until((mm.cwd / "starting").exists)
+    client.notify("session/cancel", sessionId=session)
+    assert client.result(turn)["stopReason"] == "cancelled"
+    mm.agent()
+    client.prompt(session, "/reload")
+    model.say("Hello.")
+    client.prompt(session, "second")
+    assert model.requests[0].last == "second\n\nNever push."

@@ -4,7 +4,7 @@ from mmd.agent import foreign, lifecycle
 from mmd.agent.session import Memory, Session
 from mmd.agent.work import Work
 from mmd.config.values import Callee
-from mmd.errors import MmError
+from mmd.errors import CutOff, MmError
 from mmd.messages import join
 
 
@@ -26,11 +26,15 @@ async def _ask_in_time(
         await _catch_up(session, work.session, callee.path)
     else:
         session = await _open(work, callee, memory)
+    theirs = Work.start(session, work, work.speak)
     try:
         async with work.clock.limit(callee.timeout):
-            return await _answer(Work.start(session, work, work.speak), prompt, context)
+            return await _answer(theirs, prompt, context)
     except TimeoutError:
-        raise MmError(f"timed out after {callee.timeout:g} s") from None
+        raise CutOff(f"timed out after {callee.timeout:g} s", "".join(theirs.draft)) from None
+    except MmError as error:
+        error.partial = error.partial or "".join(theirs.draft)
+        raise
     finally:
         if memory is None:
             await lifecycle.close(session, work)

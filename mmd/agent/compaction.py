@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
-
 from mmd.agent.history import text_of, tokens_of
 from mmd.agent.requests import send
 from mmd.agent.work import Work
@@ -68,7 +66,7 @@ async def _summary_by_pieces(work: Work, messages: Sequence[Message], window: in
         text = join(summary and f"Summary of what came before:\n{summary}", piece, _INSTRUCTIONS)
         request = Request("", [UserMessage(text)], tokens=estimate_tokens(text), shown=False)
         work.budget.start_request(is_step=False)
-        reply, _ = await send(replace(work, speak=None), request, "summary")
+        reply, _ = await send(work.in_private(), request, "summary")
         if not reply.message.text.strip():
             raise MmError("the conversation is too long, and the model gave no summary of it")
         summary = _clipped(reply.message.text, int(window * _SUMMARY))

@@ -1,7 +1,5 @@
 """The turn loop: from a question to its answer."""
 
-from msgspec.structs import replace
-
 from mmd.agent.calls import run_calls
 from mmd.agent.equipment import equip
 from mmd.agent.generation import generate
@@ -18,10 +16,11 @@ async def answer(work: Work, prompt: str, context: str = "") -> str:
     history = work.session.history
     question = await _admit(work, prompt, context)
     equipment, review = await equip(work), Review(work)
-    quietly = replace(work, speak=None) if review.holds_text else work
+    drafting = work.in_private() if review.holds_text else work
     history.add(question)
+    work.session.pending_context = ""
     while True:
-        reply = await generate(quietly, equipment, question)
+        reply = await generate(drafting, equipment, question)
         message = reply.message
         if message.calls:
             history.add(message)
@@ -51,5 +50,4 @@ async def _admit(work: Work, prompt: str, context: str) -> UserMessage:
     work.span.detail = excerpt(prompt)
     session.journal.save_span(work.span)
     session.entitle(prompt)
-    context, session.pending_context = join(session.pending_context, context, verdict.context), ""
-    return UserMessage(prompt, context)
+    return UserMessage(prompt, join(session.pending_context, context, verdict.context))

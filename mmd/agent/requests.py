@@ -2,9 +2,11 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from mmd.agent.history import tokens_of
 from mmd.agent.work import Work
-from mmd.errors import ContextOverflow, MmError
+from mmd.errors import ContextOverflow, LimitReached, MmError
 from mmd.events import Event, Text, Thought
 from mmd.messages import Usage, estimate_tokens
 from mmd.models.base import Reply, Request
@@ -12,23 +14,34 @@ from mmd.models.base import Reply, Request
 
 async def send(work: Work, request: Request, purpose: str = "") -> tuple[Reply, Usage]:
     """What the server does not count is estimated, so that a budget holds anyway."""
-    session = work.session
+    session, words = work.session, work.draft
     session.journal.commit()
-    received: list[str] = []
+    thoughts: list[str] = []
 
     def emit(event: Event) -> None:
-        if isinstance(event, Text | Thought):
-            received.append(event.text)
+        if isinstance(event, Text):
+            words.append(event.text)
+        elif isinstance(event, Thought):
+            thoughts.append(event.text)
         work.emit(event)
 
     def estimate(at_least: int = 0) -> Usage:
-        output = max(at_least, estimate_tokens("".join(received)))
+        output = max(at_least, estimate_tokens("".join(thoughts + words)))
         return Usage(request.tokens, output, estimated=True)
 
+    def before_retry() -> None:
+        if words or thoughts:
+            step.count(session.agent.name, estimate())
+            words.clear()
+            thoughts.clear()
+        work.budget.require_tokens()
+
+    request = replace(request, before_retry=before_retry)
     with work.step("model", session.record.model, purpose) as step:
         try:
             reply = await session.model.complete(request, emit)
-        except ContextOverflow:  # turned away unread
+        except (ContextOverflow, LimitReached):  # turned away unread, or not sent again
+            words.clear()
             raise
         except (MmError, asyncio.CancelledError):
             step.count(session.agent.name, estimate())
@@ -37,4 +50,5 @@ async def send(work: Work, request: Request, purpose: str = "") -> tuple[Reply, 
         if usage is None or not usage.total:
             usage = estimate(tokens_of(reply.message))
         step.count(session.agent.name, usage)
+    words.clear()
     return reply, usage

@@ -97,7 +97,7 @@ class Session:
         """From `--model` or `/model`."""
         self.memories: defaultdict[str, Memory] = defaultdict(Memory)
         self.pending_context = ""
-        """What `sessionStart` hooks want the model to read with the next question."""
+        """From `sessionStart` and `postGeneration` hooks, for the model's next question."""
         self.unestimated_tokens: int | None = None
         """What the server counted in the last request beyond the history's own estimate."""
         self._hook_lock = asyncio.Lock()

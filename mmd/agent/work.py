@@ -26,6 +26,8 @@ class Work(Struct, frozen=True):
     parent_span: Span | None = None
     speak: Emit | None = None
     """Where this agent's own words go, if anywhere."""
+    draft: list[str] = []
+    """The words of a reply that has not ended: the partial answer, if it never does."""
 
     @classmethod
     def start(cls, session: Session, above: "Work | None", speak: Emit | None = None) -> "Work":
@@ -55,6 +57,10 @@ class Work(Struct, frozen=True):
             span.outcome, span.reason = outcome, excerpt(reason) if reason else None
             span.duration_ms = (time.time() - span.started) * 1000
             self.session.journal.save_span(span)
+
+    def in_private(self) -> "Work":
+        """The same work, with its words neither streamed nor kept as a partial answer."""
+        return replace(self, speak=None, draft=[])
 
     def under(self, span: Span) -> "Work":
         return replace(self, parent_span=span, clock=Clock(self.clock))

@@ -1,6 +1,6 @@
 """What the turn loop needs of a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -18,6 +18,8 @@ class Request(Struct, frozen=True):
     """The caller's estimate of this request's size."""
     shown: bool = True
     """Whether streamed text reaches the user, so that a broken stream cannot be sent again."""
+    before_retry: Callable[[], None] = lambda: None
+    """Called just before the request is sent again. It raises `MmError` to prevent that."""
 
 
 class Reply(Struct, frozen=True):

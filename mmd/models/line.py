@@ -54,12 +54,12 @@ class Line:
                 raise ContextOverflow(problem)
             if request.shown and draft.answer:
                 raise MmError(f"{problem}; the answer is incomplete")
-            if self._api.give_way(fault):
-                continue
-            wait = self._wait_before_retry(fault, retries, problem)
-            retries += 1
-            emit(Notice(f"{problem}; retry {retries} of {MAX_RETRIES} in {wait:.1f} s"))
-            await asyncio.sleep(wait)
+            if not self._api.give_way(fault):
+                wait = self._wait_before_retry(fault, retries, problem)
+                retries += 1
+                emit(Notice(f"{problem}; retry {retries} of {MAX_RETRIES} in {wait:.1f} s"))
+                await asyncio.sleep(wait)
+            request.before_retry()
 
     async def _receive(self, request: Request, endpoint: Endpoint, draft: Draft) -> None:
         body = self._api.encode(request, endpoint)
