@@ -10,8 +10,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from mmctl import contract
-from mmd.agent import check, hook_tests, records, replay
-from mmd.agent.bench import Bench
+from mmd.agent.inspection import check, hook_tests, records, replay
+from mmd.agent.inspection.bench import Bench
 from mmd.agent.runtime import Runtime
 from mmd.config.schema import json_schema
 from mmd.config.values import Team

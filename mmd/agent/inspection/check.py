@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from mmd.agent.bench import Bench, is_grantable
+from mmd.agent.inspection.bench import Bench, is_grantable
 from mmd.agent.model_choice import choose_model
 from mmd.config.hook_events import EVENTS
 from mmd.config.values import RELAY_TOOL, Agent, Callee, ModelChoice, Team

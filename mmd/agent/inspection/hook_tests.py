@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from mmd.agent.bench import Bench
+from mmd.agent.inspection.bench import Bench
 from mmd.config.hook_events import EVENTS
 from mmd.config.values import Agent, HookTest
 from mmd.hooks.chain import Verdict

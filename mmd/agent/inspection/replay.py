@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from mmd.agent.bench import Bench, Trial
+from mmd.agent.inspection.bench import Bench, Trial
 from mmd.agent.session import excerpt
 from mmd.config.hook_events import EVENTS, Outcome
 from mmd.config.values import Agent
