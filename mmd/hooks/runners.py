@@ -9,7 +9,7 @@ from mmd.config.hook_events import EVENTS
 from mmd.config.values import Hook
 from mmd.errors import ProcessError
 from mmd.events import Emit
-from mmd.hooks import claude
+from mmd.hooks.claude.runner import run_handler
 from mmd.hooks.reply import Reply, parse_reply
 from mmd.hooks.script import Script
 from mmd.hooks.wasm.pool import WasmPool
@@ -36,7 +36,7 @@ async def run_hook(
 ) -> Reply:
     """Raises `ProcessError`, whose message reads on from the hook's name."""
     if hook.claude:
-        return await claude.run(hook.claude, payload, Script(hook, place, scope, clock), sent_back)
+        return await run_handler(hook.claude, payload, Script(hook, place, scope, clock), sent_back)
     event = EVENTS[hook.event]
     stdin = msgspec.json.encode(
         payload if hook.config is None else payload | {"config": hook.config}

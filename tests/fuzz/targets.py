@@ -16,7 +16,8 @@ from mmd.config.hook_events import EVENTS
 from mmd.config.sources import Source, Sources
 from mmd.config.values import AllowRule, ClaudeHandler, ModelChoice
 from mmd.errors import ConfigError, ProcessError, ToolError
-from mmd.hooks import claude_condition, claude_reply
+from mmd.hooks.claude.condition import fit
+from mmd.hooks.claude.reply import read_reply
 from mmd.hooks.reply import Finished, parse_reply
 from mmd.jsonrpc import Peer
 from mmd.messages import ToolResult, UserMessage
@@ -93,7 +94,7 @@ def claude_hook_reply(data):
         for status, tool in enumerate(("bash", "read", "bash", "s__tool")):
             try:
                 finished = Finished(status % 3, data, "")
-                reply = claude_reply.read_reply(ClaudeHandler(event), tool, finished)
+                reply = read_reply(ClaudeHandler(event), tool, finished)
             except ProcessError:
                 assert status != 2
             else:
@@ -110,7 +111,7 @@ def allow_rule(data):
         assert not set(line) & set("$`()")
     assert commands or not rules._line_fits(line, [pattern])
     for name, tool, field in (("Bash", "bash", "command"), ("Edit", "edit", "file_path")):
-        claude_condition.fit(AllowRule(name, pattern), tool, {field: line}, {"./": "/work"})
+        fit(AllowRule(name, pattern), tool, {field: line}, {"./": "/work"})
 
 
 def skill(data):

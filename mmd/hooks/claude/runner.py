@@ -13,8 +13,8 @@ from mmctl import contract
 from mmd.config.claude_names import SOURCES, tool_names
 from mmd.config.values import FILE_TOOLS, ClaudeHandler
 from mmd.errors import ProcessError
-from mmd.hooks import claude_tools
-from mmd.hooks.claude_reply import read_reply
+from mmd.hooks.claude import tools
+from mmd.hooks.claude.reply import read_reply
 from mmd.hooks.reply import Reply
 from mmd.hooks.script import Script
 from mmd.messages import Json, join
@@ -22,7 +22,9 @@ from mmd.messages import Json, join
 _PLACEHOLDER = re.compile(r"\$\{(CLAUDE_\w+)\}")
 
 
-async def run(handler: ClaudeHandler, payload: Json, script: Script, sent_back: bool) -> Reply:
+async def run_handler(
+    handler: ClaudeHandler, payload: Json, script: Script, sent_back: bool
+) -> Reply:
     """`sent_back` is whether a hook has already turned down an answer to this question."""
     call = _Call(handler, payload, script)
     match handler.event:
@@ -66,10 +68,10 @@ class _Call:
 
     async def about_tool(self, path: str | None) -> Reply:
         payload, name = self._payload, self._tool["name"]
-        given = claude_tools.their_input(name, self._tool["input"], path)
+        given = tools.their_input(name, self._tool["input"], path)
         may_allow = True
         if rule := self._handler.condition:
-            from mmd.hooks.claude_condition import Fit, fit  # loads the shell parser
+            from mmd.hooks.claude.condition import Fit, fit  # loads the shell parser
 
             project = self._env["CLAUDE_PROJECT_DIR"]
             roots = {"//": "/", "~/": self._home, "/": project, "./": payload["cwd"]}
@@ -82,10 +84,10 @@ class _Call:
             "tool_use_id": self._tool["id"],
         }
         if "output" in payload:
-            fields["tool_response"] = claude_tools.their_response(name, payload["output"], path)
+            fields["tool_response"] = tools.their_response(name, payload["output"], path)
             fields["duration_ms"] = payload["durationMs"]
         reply = await self.ask(fields)
-        if reply.rewrites.get("input") == claude_tools.our_input(name, given):
+        if reply.rewrites.get("input") == tools.our_input(name, given):
             reply = replace(reply, rewrites={})  # the translation alone is no rewrite
         return replace(reply, action=None) if reply.action == "allow" and not may_allow else reply
 

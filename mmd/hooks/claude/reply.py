@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mmd.config.values import ClaudeHandler
 from mmd.errors import ProcessError
-from mmd.hooks import claude_tools
+from mmd.hooks.claude import tools
 from mmd.hooks.reply import Finished, Reply
 from mmd.messages import Json, join
 from mmd.processes import describe_exit
@@ -121,8 +121,8 @@ def _reply(event: str, output: _Output, action: str | None, reason: str) -> Repl
 
 def _rewrites(event: str, tool: str, specific: _Specific) -> Json:
     if event == "PreToolUse" and specific.updated_input is not None:
-        return {"input": claude_tools.our_input(tool, specific.updated_input)}
+        return {"input": tools.our_input(tool, specific.updated_input)}
     for response in (specific.updated_tool_output, specific.updated_mcp_output):
         if event == "PostToolUse" and response is not None:
-            return {"output": claude_tools.our_output(tool, response)}
+            return {"output": tools.our_output(tool, response)}
     return {}

@@ -1,0 +1,1 @@
+"""Claude Code's hooks, as a translation around the script runner."""
