@@ -121,7 +121,7 @@ def test_a_folder_of_broken_skills_gives_a_few_notices(mm, model, capped):
 
 
 def test_a_flood_in_the_background_is_read_with_pauses(mm, model):
-    start_with(mm, {"processes._DROP_PAUSE_SECONDS": 3600})
+    start_with(mm, {"processes.output._DROP_PAUSE_SECONDS": 3600})
     use = ToolUser(mm, model, mm.agent(yolo=True))
     pid = int(use("bash", command="(until [ -e go ]; do sleep 0.01; done; exec yes) & echo $!"))
     mm.write("go", "")
@@ -137,7 +137,7 @@ def test_a_background_job_can_print_more_than_a_pipe_holds(mm, model):
 
 
 def test_background_jobs_hold_a_bounded_number_of_pipes(mm, model):
-    start_with(mm, {"processes.MAX_BACKGROUND_PIPES": 3})
+    start_with(mm, {"processes.output.MAX_BACKGROUND_PIPES": 3})
     use = ToolUser(mm, model, mm.agent(yolo=True))
     pids = [int(use("bash", command="sleep 300 & echo $!")) for _ in range(3)]
     held = descriptors(mm.pid)

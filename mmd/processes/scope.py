@@ -1,0 +1,155 @@
+"""Starts children in a session's place, and ends them with their owner."""
+
+import asyncio
+import itertools
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+from msgspec import Struct
+
+from mmd import reaper
+from mmd.errors import ProcessError
+from mmd.processes.child import DAEMON_MARK, Child, running_reaper, tell_reaper
+from mmd.processes.output import Pipe, Sink
+
+_serials = itertools.count()
+
+
+class Place(Struct, frozen=True):
+    """Where a session works. All of it comes from the client, none from the daemon."""
+
+    cwd: str
+    env: Mapping[str, str]
+    umask: int = 0o022
+
+    def with_env(self, extra: Mapping[str, str]) -> "Place":
+        return Place(self.cwd, {**self.env, **extra}, self.umask)
+
+
+def python_command(module: str, *arguments: str) -> list[str]:
+    """Run one of mm's modules, with nothing imported from the working directory."""
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise ProcessError(f"could not start: {error}") from error
+
+
+class Scope:
+    """Owns children. Closing it ends them, and whatever they left in the background."""
+
+    def __init__(self) -> None:
+        self._mark: str | None = None
+
+    def spawn(
+        self,
+        command: Sequence[str],
+        place: Place,
+        *,
+        stdin: int = subprocess.DEVNULL,
+        stdout: int | Sink = subprocess.DEVNULL,
+        stderr: int | Sink = subprocess.DEVNULL,
+        pass_fds: Sequence[int] = (),
+        on_sink_error: Callable[[Exception], None] = lambda error: None,
+    ) -> Child:
+        """Start a child. Each output goes to a descriptor or a sink. Raises `ProcessError`."""
+        # A new one after a close, whose sweep takes a moment.
+        self._mark = self._mark or f"{DAEMON_MARK}.{next(_serials)}."
+        mark = f"{self._mark}{next(_serials)}."
+        outputs: list[Pipe] = []
+
+        def descriptor(target: int | Sink) -> int:
+            if isinstance(target, int):
+                return target
+            outputs.append(Pipe(target, on_sink_error))
+            theirs.callback(os.close, outputs[-1].writing)
+            return outputs[-1].writing
+
+        with _starting(), ExitStack() as theirs:
+            running_reaper()
+            process = subprocess.Popen(
+                command,
+                cwd=place.cwd,
+                env={**place.env, reaper.MARK_VARIABLE: mark},
+                umask=place.umask,
+                stdin=stdin,
+                stdout=descriptor(stdout),
+                stderr=descriptor(stderr),
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+        return Child(process, mark, outputs)
+
+    async def run(
+        self,
+        command: Sequence[str],
+        place: Place,
+        *,
+        stdin: bytes | None = None,
+        stdout: Sink,
+        stderr: int | Sink = subprocess.STDOUT,
+    ) -> int:
+        """Run a child to its exit and return its status. Cancelling this ends the child."""
+        failures: list[Exception] = []
+
+        def give_up(error: Exception) -> None:
+            failures.append(error)
+            child.kill()
+
+        with ExitStack() as files:
+            source = subprocess.DEVNULL
+            if stdin is not None:
+                # A file in memory, unlike a pipe, does not mind a child that never reads it.
+                with _starting():
+                    memory = files.enter_context(open(os.memfd_create("stdin"), "w+b"))
+                    memory.write(stdin)
+                    memory.seek(0)
+                source = memory.fileno()
+            child = self.spawn(
+                command, place, stdin=source, stdout=stdout, stderr=stderr, on_sink_error=give_up
+            )
+        try:
+            status = await child.wait()
+        except asyncio.CancelledError:
+            await child.stop()
+            raise
+        if failures:
+            raise failures[0]
+        return status
+
+    async def converse(
+        self, command: Sequence[str], place: Place, *, stderr: int | Sink, line_limit: int
+    ) -> tuple[Child, asyncio.StreamReader, asyncio.StreamWriter]:
+        """Start a child to talk to over its stdin and stdout. Close the writer when done."""
+        child_stdin, requests = os.pipe()
+        replies, child_stdout = os.pipe()
+        with ExitStack() as ours:
+            outgoing = ours.enter_context(open(requests, "wb", buffering=0))
+            incoming = ours.enter_context(open(replies, "rb", buffering=0))
+            try:
+                child = self.spawn(
+                    command, place, stdin=child_stdin, stdout=child_stdout, stderr=stderr
+                )
+            finally:
+                os.close(child_stdin)
+                os.close(child_stdout)
+            ours.callback(child.kill)
+            loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(line_limit)
+            await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
+            transport, protocol = await loop.connect_write_pipe(
+                lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), outgoing
+            )
+            ours.pop_all()
+        return child, reader, asyncio.StreamWriter(transport, protocol, None, loop)
+
+    def close(self) -> None:
+        if self._mark:
+            tell_reaper(f"! {self._mark}")
+            self._mark = None
