@@ -1,7 +1,7 @@
 """Gets a callee's answer, in a fresh conversation or in the one that its caller remembers."""
 
 from mmd.agent import foreign, lifecycle
-from mmd.agent.session import Memory, Session
+from mmd.agent.session import Memory, Session, Setup
 from mmd.agent.work import Work
 from mmd.config.values import Callee
 from mmd.errors import CutOff, MmError
@@ -21,11 +21,12 @@ async def _ask_in_time(
 ) -> str:
     if callee.path is None:
         return await foreign.ask(work, callee, join(prompt, context), memory)
+    setup = _setup(work.session, callee.path)
     if memory and memory.session:
         session = memory.session
-        await _catch_up(session, work.session, callee.path)
+        await _catch_up(session, setup)
     else:
-        session = await _open(work, callee, memory)
+        session = await _open(work, callee, setup, memory)
     theirs = Work.start(session, work, work.speak)
     try:
         async with work.clock.limit(callee.timeout):
@@ -48,26 +49,25 @@ async def _answer(work: Work, prompt: str, context: str) -> str:
         return await answer(question, prompt, context)
 
 
-async def _catch_up(session: Session, caller: Session, path: str) -> None:
-    """A remembered callee follows its caller's `/reload` and `/model`, and keeps its history."""
+def _setup(caller: Session, path: str) -> Setup:
     agent = caller.team.member(path)
-    model, lineage = agent.model or caller.model_choice, lifecycle.below(caller)
-    outdated = session.team is not caller.team or session.lineage.guards is not lineage.guards
-    if outdated or model != session.model_choice:
-        await lifecycle.reconfigure(session, caller.team, model, agent, lineage)
+    return Setup(caller.team, agent, agent.model or caller.model_choice, lifecycle.below(caller))
 
 
-async def _open(work: Work, callee: Callee, memory: Memory | None) -> Session:
-    assert callee.path
+async def _catch_up(session: Session, setup: Setup) -> None:
+    """A remembered callee follows its caller's `/reload` and `/model`, and keeps its history."""
+    outdated = session.team is not setup.team or session.lineage.guards is not setup.lineage.guards
+    if outdated or setup.model != session.model_choice:
+        await lifecycle.reconfigure(session, setup)
+
+
+async def _open(work: Work, callee: Callee, setup: Setup, memory: Memory | None) -> Session:
     caller = work.session
-    agent = caller.team.member(callee.path)
     stored = (
         caller.runtime.archive.find(memory.conversation) if memory and memory.conversation else None
     )
-    record = stored or lifecycle.new_record(caller.place, agent, "callee", caller)
-    session = Session(caller.tree, record, caller.place, lifecycle.below(caller))
-    session.configure(caller.team, agent)
-    session.use_model(agent.model or caller.model_choice)
+    record = stored or lifecycle.new_record(caller.place, setup.agent, "callee", caller)
+    session = Session(caller.tree, record, caller.place, setup)
     await lifecycle.start(session, work, resumed=stored is not None)
     if memory:
         memory.session = session

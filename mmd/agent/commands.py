@@ -8,6 +8,7 @@ from mmd.agent import lifecycle
 from mmd.agent.compaction import compact
 from mmd.agent.model_choice import choose_model
 from mmd.agent.report import Answer
+from mmd.agent.session import Setup
 from mmd.agent.work import Work
 from mmd.config.hook_events import EVENTS
 from mmd.config.model_choice import parse_model
@@ -17,6 +18,7 @@ from mmd.hooks.chain import matching
 from mmd.messages import Usage
 
 ASK_PREFIX = "ask-"
+_ASSUMED_WINDOW = 8192
 
 
 class Command(Struct, frozen=True):
@@ -45,9 +47,7 @@ async def run(work: Work, name: str, argument: str) -> Answer:
 async def _model(work: Work, argument: str) -> str:
     session = work.session
     if argument:
-        session.use_model(parse_model(argument, session.place.cwd))
-        session.model_option = argument
-        session.equipment = None  # the new model's key must be hidden from commands too
+        session.switch_model(parse_model(argument, session.place.cwd), argument)
     return f"The model is {session.model_choice}."
 
 
@@ -88,13 +88,11 @@ async def _reload(work: Work, argument: str) -> str:
         return "The built-in agent has no file to reload."
     team = await session.runtime.loader.load(session.agent.file)
     choice = await choose_model(session.runtime, team.top, session.place, session.model_option)
-    await lifecycle.reconfigure(session, team, choice, team.top, session.lineage)
-    if not session.lineage.chain:
-        session.tree.displays_hooks = team.top.display_hooks
+    await lifecycle.reconfigure(session, Setup(team, team.top, choice, session.lineage))
+    session.tree.displays_hooks = team.top.display_hooks
     return f"Reloaded `{session.agent.file}`."
 
 
-_ASSUMED_WINDOW = 8192
 COMMANDS = {
     "model": Command("Show the model, or change it for this session", _model, "provider/name"),
     "hooks": Command("List the hooks in force", _hooks),

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from mmd.agent.guards import consult, enforce
 from mmd.agent.report import Report
-from mmd.agent.session import Lineage, Memory, Session
+from mmd.agent.session import Lineage, Memory, Session, Setup
 from mmd.agent.work import Work
-from mmd.config.values import Agent, Callee, ModelChoice, Team
+from mmd.config.values import Agent, Callee, ModelChoice
 from mmd.errors import MmError
 from mmd.hooks.chain import matching
 from mmd.hooks.runners import prepare_hooks
@@ -78,15 +78,11 @@ async def start(session: Session, above: Work | None, *, resumed: bool) -> Repor
     return work.report
 
 
-async def reconfigure(
-    session: Session, team: Team, model: ModelChoice, agent: Agent, lineage: Lineage
-) -> None:
+async def reconfigure(session: Session, setup: Setup) -> None:
     """Give a session new files. The callees that it remembers get them when next asked."""
-    await prepare_hooks(agent.hooks, session.runtime.wasm, session.tree.client.emit)
-    session.lineage = lineage
-    session.configure(team, agent)
-    session.use_model(model)
-    for notice in agent.notices:
+    await prepare_hooks(setup.agent.hooks, session.runtime.wasm, session.tree.client.emit)
+    session.configure(setup)
+    for notice in setup.agent.notices:
         session.notify_once(notice)
     _release_processes(session)
 

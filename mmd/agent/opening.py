@@ -12,7 +12,7 @@ from mmd.agent.client import Client, Settings
 from mmd.agent.model_choice import choose_model
 from mmd.agent.runtime import Runtime
 from mmd.agent.seat import Seat
-from mmd.agent.session import Lineage, Session, Tree
+from mmd.agent.session import Lineage, Session, Setup, Tree
 from mmd.agent.tickets import Ticket
 from mmd.config.values import Agent, McpServer, Team
 from mmd.errors import MmError, UsageError
@@ -51,21 +51,10 @@ class Opening(Struct, frozen=True):
         stored = await self._stored(stored_id)
         team = await self._team(stored)
         before = replace(stored) if stored else None
-        session = (
-            self._joined(ticket, team, stored, cwd) if ticket else self._top(team, stored, cwd)
-        )
-        session.configure(team, team.top)
-        session.relays_only, session.model_option = self.settings.relay_only, self.settings.model
-        callers = ticket.work.session.model_choice if ticket else None
-        session.use_model(
-            await choose_model(
-                self.runtime,
-                team.top,
-                session.place,
-                self.settings.model,
-                callers,
-            )
-        )
+        if ticket:
+            session = await self._joined(ticket, team, stored, cwd)
+        else:
+            session = await self._top(team, stored, cwd)
         if await self._stored(stored_id) != before:
             raise MmError(f"session {stored_id} was used by another client meanwhile; try again")
         seat = Seat(session, self.client, self.settings)
@@ -96,7 +85,7 @@ class Opening(Struct, frozen=True):
             path = default if os.path.lexists(default) else None
         return await self.runtime.loader.load(path) if path else _BUILT_IN
 
-    def _top(self, team: Team, stored: SessionRecord | None, cwd: str) -> Session:
+    async def _top(self, team: Team, stored: SessionRecord | None, cwd: str) -> Session:
         settings, runtime = self.settings, self.runtime
         if stored and stored.parent:
             raise UsageError(f"session {stored.id} is a callee's; its top session is {stored.tree}")
@@ -107,11 +96,12 @@ class Opening(Struct, frozen=True):
         if stored:
             journal.continue_trace(runtime.database)
             record.cwd = place.cwd
-        tree = Tree(runtime, self.client, settings, journal)
-        tree.displays_hooks = team.top.display_hooks
-        return Session(tree, record, place, Lineage(depth=self.depth), self.servers)
+        tree = Tree(runtime, self.client, settings, journal, displays_hooks=team.top.display_hooks)
+        model = await choose_model(runtime, team.top, place, settings.model)
+        setup = Setup(team, team.top, model, Lineage(depth=self.depth))
+        return self._session(tree, record, place, setup)
 
-    def _joined(
+    async def _joined(
         self, ticket: Ticket, team: Team, stored: SessionRecord | None, cwd: str
     ) -> Session:
         caller, budget = ticket.work.session, ticket.work.budget
@@ -128,7 +118,20 @@ class Opening(Struct, frozen=True):
         if (top := self.runtime.sessions.get(caller.journal.tree)) and not top.record.updated:
             # A sessionStart hook is asking. Only a stored top session can be found and removed.
             caller.journal.save_session(top.record)
-        return Session(caller.tree, record, place, lineage, self.servers)
+        option = self.settings.model
+        model = await choose_model(self.runtime, team.top, place, option, caller.model_choice)
+        return self._session(caller.tree, record, place, Setup(team, team.top, model, lineage))
+
+    def _session(self, tree: Tree, record: SessionRecord, place: Place, setup: Setup) -> Session:
+        return Session(
+            tree,
+            record,
+            place,
+            setup,
+            extra_servers=self.servers,
+            relays_only=self.settings.relay_only,
+            model_option=self.settings.model,
+        )
 
 
 def _real_folder(path: str) -> str:

@@ -4,15 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 
-import structlog
 from msgspec.structs import replace
 
 from mmctl import contract
-from mmd.agent import commands, lifecycle
+from mmd.agent import jobs, lifecycle
 from mmd.agent.budget import Budget
 from mmd.agent.client import Client, Settings
-from mmd.agent.loop import answer
-from mmd.agent.relay import RelayFailed, relay
+from mmd.agent.relay import RelayFailed
 from mmd.agent.report import Answer, Report, Result
 from mmd.agent.session import Session
 from mmd.agent.tickets import Ticket
@@ -20,7 +18,6 @@ from mmd.agent.work import Work
 from mmd.clock import Clock
 from mmd.config.values import Limits
 from mmd.errors import CutOff, LimitReached, MmError, UsageError
-from mmd.messages import AssistantMessage, UserMessage
 
 IDLE_SECONDS = 60
 """After this long a session's history leaves memory, until its next question."""
@@ -28,7 +25,6 @@ IDLE_SECONDS = 60
 _Job = Callable[[Work], Awaitable[Answer]]
 _Outcome = Answer | MmError | None
 """None for a question that was cancelled."""
-_log = structlog.get_logger()
 
 
 class Seat:
@@ -75,25 +71,13 @@ class Seat:
             raise UsageError("this session is for relays only")
 
         async def job(work: Work) -> Answer:
-            text = await read()
-            if not text.strip():
-                raise UsageError("the question is empty")
-            name, argument = commands.split(text)
-            if name.startswith(commands.ASK_PREFIX):
-                return await _ask_by_command(work, name.removeprefix(commands.ASK_PREFIX), argument)
-            if name in commands.COMMANDS and not self.joined:  # they are for the user
-                return await commands.run(work, name, argument)
-            if (ticket := self._ticket()) and ticket.holder != "callee":  # whose relay is counted
-                ticket.work.budget.start_relay(self.session.lineage.depth)
-            async with work.question() as question:
-                return Answer(await answer(question, text))
+            return await jobs.take_prompt(work, await read(), self._ticket())
 
         return await self._run(job, outer_limits)
 
     async def ask(self, callee: str, prompt: str) -> Result:
-        if not prompt.strip():
-            raise UsageError("the question is empty")
-        job = _ask_as_guest if self._borrowed else _ask_by_cli
+        jobs.require_question(prompt)
+        job = jobs.ask_as_guest if self._borrowed else jobs.ask_by_cli
         return await self._run(lambda work: job(work, callee, prompt))
 
     def cancel(self) -> None:
@@ -139,9 +123,7 @@ class Seat:
         with ExitStack() as busy:
             self._occupy(busy, ticket)
             outcome = self._stored(await self._attempt(job, work))
-        result = _result(work, outcome)
-        _log.debug("question ended", session=self.session.id, status=result.status)
-        return result
+        return _result(work, outcome)
 
     async def _attempt(self, job: _Job, work: Work) -> _Outcome:
         scope = self._cancel_scope = asyncio.timeout(None)
@@ -198,29 +180,6 @@ class Seat:
         self._idle.set()
         if not self._borrowed:
             self._dozing = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.session.doze)
-
-
-async def _ask_as_guest(work: Work, callee: str, prompt: str) -> Answer:
-    return (await relay(work, callee, "cli", prompt))[1]
-
-
-async def _ask_by_cli(work: Work, callee: str, prompt: str) -> Answer:
-    async with work.question() as question:
-        prompt, reply = await relay(question, callee, "cli", prompt)
-        if work.session.relays_only:
-            work.session.entitle(prompt)
-        return reply
-
-
-async def _ask_by_command(work: Work, callee: str, prompt: str) -> Answer:
-    if not prompt:
-        raise UsageError(f"write the question after /{commands.ASK_PREFIX}{callee}")
-    async with work.question() as question:
-        prompt, reply = await relay(question, callee, "command", prompt)
-        work.session.entitle(prompt)
-        work.session.history.add(UserMessage(prompt, reply.context or ""))
-        work.session.history.add(AssistantMessage(reply.text or "(no answer)"))
-        return replace(reply, context=None)
 
 
 def _result(work: Work, outcome: _Outcome) -> Result:

@@ -34,7 +34,13 @@ class Tree:
     """What a top session shares with every session below it."""
 
     def __init__(
-        self, runtime: Runtime, client: Client, settings: Settings, journal: Journal
+        self,
+        runtime: Runtime,
+        client: Client,
+        settings: Settings,
+        journal: Journal,
+        *,
+        displays_hooks: bool,
     ) -> None:
         self.runtime, self.client, self.settings, self.journal = runtime, client, settings, journal
         self.asking = asyncio.Lock()
@@ -43,7 +49,9 @@ class Tree:
         """What the user allowed for the session, by agent file."""
         self.totals = Report()
         self.told: set[str] = set()
-        self.displays_hooks = False
+        """The notices that are given only once."""
+        self.displays_hooks = displays_hooks
+        """The top agent's `displayHooks`, which covers the hooks below it too."""
 
 
 class Lineage(Struct, frozen=True):
@@ -55,6 +63,15 @@ class Lineage(Struct, frozen=True):
     """How many of the sessions above were started by a hook."""
     guards: Sequence[Guard] = ()
     key_variables: frozenset[str] = frozenset()
+
+
+class Setup(Struct, frozen=True):
+    """What a session opens with, and what `/reload` replaces."""
+
+    team: Team
+    agent: Agent
+    model: ModelChoice
+    lineage: Lineage
 
 
 class Equipment(Struct, frozen=True):
@@ -83,17 +100,20 @@ class Session:
         tree: Tree,
         record: SessionRecord,
         place: Place,
-        lineage: Lineage,
+        setup: Setup,
+        *,
         extra_servers: Sequence[McpServer] = (),
+        relays_only: bool = False,
+        model_option: str | None = None,
     ) -> None:
         self.id, self.record = record.id, record
-        self.tree, self.place, self.lineage = tree, place, lineage
+        self.tree, self.place = tree, place
         self.runtime, self.journal = tree.runtime, tree.journal
         self.extra_servers = extra_servers
         self.scope = Scope()
         self.busy = False
-        self.relays_only = False
-        self.model_option: str | None = None
+        self.relays_only = relays_only
+        self.model_option = model_option
         """From `--model` or `/model`."""
         self.memories: defaultdict[str, Memory] = defaultdict(Memory)
         self.pending_context = ""
@@ -102,16 +122,24 @@ class Session:
         """What the server counted in the last request beyond the history's own estimate."""
         self._hook_lock = asyncio.Lock()
         self._history: History | None = None
+        self.configure(setup)
 
-    def configure(self, team: Team, agent: Agent) -> None:
-        self.team, self.agent = team, agent
+    def configure(self, setup: Setup) -> None:
+        agent = setup.agent
+        self.team, self.agent, self.lineage = setup.team, agent, setup.lineage
         self.chain = (*self.lineage.chain, agent.name)
         owner = Owner(agent, self.place, self.scope, self._hook_lock)
         self.guards = guards_in_force(owner, self.lineage.guards)
         self.equipment: Equipment | None = None
         self.record.agent, self.record.hooks_digest = agent.name, agent.hooks_digest
+        self._use_model(setup.model)
 
-    def use_model(self, choice: ModelChoice) -> None:
+    def switch_model(self, choice: ModelChoice, option: str) -> None:
+        self._use_model(choice)
+        self.model_option = option
+        self.equipment = None  # the new model's key must be hidden from commands too
+
+    def _use_model(self, choice: ModelChoice) -> None:
         self.model_choice = choice
         self.model = self.runtime.models.open(choice, self.place.env)
         self.record.model = str(choice)
@@ -138,7 +166,7 @@ class Session:
         """Let go of what the store also holds."""
         if self.journal.saves and self.journal.committed:
             self._history = None
-            self.use_model(self.model_choice)
+            self._use_model(self.model_choice)
             for memory in self.memories.values():
                 if memory.session:
                     memory.session.doze()
