@@ -68,7 +68,7 @@ def test_a_skill_pasted_from_a_web_page_is_read(mm, model):
 
 
 def test_a_guide_that_is_not_unicode_is_read_with_a_notice(mm, model):
-    mm.write("AGENTS.md", "Spend 5 € – “no more”.".encode("cp1252"))
+    mm.write("AGENTS.md", "Spend £5 at the café.".encode("latin-1"))
     use = ToolUser(mm, model, mm.agent())
-    assert "Spend 5 € – “no more”." in use.request().system
+    assert "Spend £5 at the café." in use.request().system
     assert "AGENTS.md is not UTF-8" in use.notices

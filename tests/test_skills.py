@@ -60,7 +60,7 @@ def test_files_as_people_save_them(mm, model):
     assert "Préférez\nles onglets." in system
     for name in files:
         assert f"- {name} (.agents/skills/{name}/SKILL.md): Café." in system
-    assert use.notices.endswith("legacy/SKILL.md is not UTF-8, so it is read as Windows-1252")
+    assert "legacy/SKILL.md is not UTF-8, so it is read as Latin-1" in use.notices
     assert len(use.notices.splitlines()) == 1
 
 

@@ -50,8 +50,7 @@ def read_markdown(path: str, warn: Callable[[str], object]) -> str:
         raise ToolError("it is a link to nothing")
     text, encoding = decode(data)
     if encoding.name == LEGACY_ENCODING:
-        warn(f"{path} is not UTF-8, so it is read as Windows-1252")
-        text = data.decode("cp1252", errors="replace")
+        warn(f"{path} is not UTF-8, so it is read as Latin-1; save it as UTF-8")
     return with_newlines(text)
 
 
