@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     Json = dict[str, Any]
     Listener = Callable[[str, Json], None]
 
-__all__ = ["Connection", "Failure", "NotRunning", "connect", "working_directory"]
-
 READ_BYTES = 1 << 16
 _INVALID_PARAMS = -32602
 # A daemon that is on its way out hangs up on new clients. These are the pauses between tries.
@@ -170,7 +168,8 @@ def _check_version(daemon: "Json") -> None:
     versions = f"(this is mm {contract.VERSION}, the daemon is {daemon['version']})"
     if daemon["protocol"] != contract.PROTOCOL:
         advice = f"try again once it is idle, or end process {daemon['pid']}"
-        raise Failure(f"the running daemon speaks another protocol {versions}; {advice}", 1, daemon)
+        problem = f"the running daemon speaks another protocol {versions}"
+        raise Failure(f"{problem}; {advice}", contract.FAILED, daemon)
     if daemon["build"] != contract.build():
         warn(f"mm: the daemon is from another installation {versions}; it is replaced once idle")
 

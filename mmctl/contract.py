@@ -16,6 +16,7 @@ PROTOCOL = 1
 """The number of mm's own `_mm/` methods. Clients and daemons that share it work together."""
 ACP_VERSION = 1
 MAX_MESSAGE_BYTES = 32 << 20
+MAX_SOCKET_PATH_BYTES = 107
 TOKEN_VARIABLE = "MM_TOKEN"
 
 ANSWERED = 0
@@ -25,7 +26,6 @@ REFUSED = 3
 UNAPPROVED = 4
 INTERRUPTED = 130
 
-_MAX_SOCKET_PATH = 107
 _DAEMON_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "MM_HOME", "MM_SOCKET")
 # Read at import, so that a daemon keeps the build it started with.
 _INSTALLED = os.stat(__file__)
@@ -95,7 +95,7 @@ def minimal_environment() -> dict[str, str]:
 
 def use_socket_path(bind_or_connect: "Callable[[str], object]", path: str) -> None:
     """Bind or connect to `path`, even if it is longer than a socket address can be."""
-    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
+    if len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES:
         bind_or_connect(path)
         return
     folder = os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)

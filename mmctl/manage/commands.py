@@ -6,6 +6,7 @@ import re
 from mmctl import contract
 from mmctl.failure import Failure
 from mmctl.manage.output import show
+from mmctl.options import suggestion
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -121,9 +122,7 @@ def parse(words: list[str]) -> "tuple[str, dict[str, Any]]":
         raise SystemExit
     known = {command.word: command for command in COMMANDS if command.group == group}
     if word not in known:
-        from difflib import get_close_matches
-
-        near = "".join(f"; did you mean {name}?" for name in get_close_matches(word, known, 1))
+        near = suggestion(word, known)
         raise Failure(f"unknown command {word!r}{near} (see `mmctl --help`)", contract.BAD_USAGE)
     command = known[word]
     parser = _Parser(

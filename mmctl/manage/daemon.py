@@ -29,7 +29,10 @@ def status(as_json: bool) -> int:
             break
         with suppress(NotRunning):  # it has the lock, and is about to listen or to exit
             state = connect({}, start=False).call("_mm/status")
-            show_json(state) if as_json else show(*_describe(state))
+            if as_json:
+                show_json(state)
+            else:
+                show(*_describe(state))
             return 0
     else:
         warn("mmctl: a daemon holds the lock, but its socket is gone; `mmctl stop` ends it")

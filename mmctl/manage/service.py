@@ -10,7 +10,6 @@ from mmctl.failure import Failure
 from mmctl.manage.files import template
 from mmctl.manage.output import place, show
 
-_MAX_SOCKET_BYTES = 107
 _LOCATING_VARIABLES = ("MM_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 _NEXT_STEPS = """
 To hand the daemon over to systemd:
@@ -69,7 +68,8 @@ def _listen_line() -> str:
 def _socket_unit() -> str:
     path = contract.socket_path()
     # This setting knows no quoting, and systemd cannot bind a long path.
-    if len(os.fsencode(path)) > _MAX_SOCKET_BYTES or not path.isprintable() or path[-1] in " \\":
+    too_long = len(os.fsencode(path)) > contract.MAX_SOCKET_PATH_BYTES
+    if too_long or not path.isprintable() or path[-1] in " \\":
         raise Failure(f"systemd cannot listen on {path}: set MM_SOCKET to a short, plain path")
     return _with_setting("mmd.socket", "ListenStream", [_listen_line()])
 

@@ -191,7 +191,7 @@ class AgentFile(Section):
     pass_env: Annotated[list[Text], doc("Secret-looking variables that commands may see.")] = []
     limits: Annotated[LimitsEntry | None, doc("The budget of one question.")] = None
     project_context: Annotated[
-        bool | None, doc("Use AGENTS.md and the project's skills. Default: true, but in a callee.")
+        bool | None, doc("Use AGENTS.md and the project's skills. Default: only in a top agent.")
     ] = None
     skills: Annotated[list[Text], doc("Folders of Agent Skills.")] = []
     mcp_servers: Annotated[dict[str, McpEntry], doc("MCP servers, by name.")] = {}

@@ -72,7 +72,7 @@ class Api(ABC):
             # A signature holds only after the very prompt that it was made for, which a summary
             # or an edited system prompt replaces. What the model thinks from now on is kept.
             self._reasoning_refused |= self._reasoning_sent
-            self._word_anew()
+            self._reset_history()
             return True
         if self._schema_sent and (fault.is_bad_request or "schema" in fault.said.lower()):
             self._schema_refused = True
@@ -87,7 +87,7 @@ class Api(ABC):
         self._reasoning_sent.add(key)
         return reasoning
 
-    def _word_anew(self) -> None:
+    def _reset_history(self) -> None:
         self.history, self._reasoning_sent = History(self._messages), set()
 
 

@@ -28,9 +28,10 @@ class Round(Struct):
 
 
 class History:
-    def __init__(self, word: Callable[[Round], Iterator[Json]]) -> None:
+    def __init__(self, translate: Callable[[Round], Iterator[Json]]) -> None:
         self.call_ids: set[str] = set()
-        self._word = WeakMethod(word)  # its owner holds this, and both must go with the session
+        # The method's owner holds this history, and a cycle would keep both past their session.
+        self._translate = WeakMethod(translate)
         self._settled: list[Message] = []
         self._encoded: list[Raw] = []
 
@@ -47,9 +48,9 @@ class History:
     def _encode(self, round: Round) -> list[Raw]:
         if round.reply:
             self.call_ids.update(call.id for call in round.reply.calls)
-        word = self._word()
-        assert word
-        return [Raw(msgspec.json.encode(message)) for message in word(round)]
+        translate = self._translate()
+        assert translate
+        return [Raw(msgspec.json.encode(message)) for message in translate(round)]
 
 
 def _rounds(messages: Sequence[Message]) -> list[Round]:

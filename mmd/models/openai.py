@@ -231,7 +231,7 @@ class OpenAi(Api):
         if not self._demands_reasoning and _REASONING_MISSING.search(fault.said):
             # DeepSeek wants it even with a message that had none, or that another model wrote.
             self._demands_reasoning = True
-            self._word_anew()
+            self._reset_history()
             return True
         return super().give_way(fault)
 

@@ -20,7 +20,7 @@ class Windows:
         self._sizes[model] = time.monotonic() + REMEMBER_SECONDS, size
 
     async def get(self, model: Hashable, ask: Callable[[], Awaitable[int | None]]) -> int | None:
-        """One session asks, and the others wait for it. No answer is remembered like an answer."""
+        """One session asks while the others wait. A server that does not tell is remembered too."""
         while asking := self._asking.get(model):
             await asking.wait()
         expiry, size = self._sizes.get(model, (0.0, None))

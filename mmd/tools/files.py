@@ -85,13 +85,11 @@ class Read:
         first = max(call.offset, 1)
         if first > total:
             raise ToolError(f"`offset` is past its last line, {total}")
-        page, last = "", first - 1
+        page, last, end = "", first - 1, first + (call.limit or total)
         for number, line in enumerate(io.StringIO(plain or "[the file is empty]"), 1):
             if number < first:
                 continue
-            if len(page) + len(line) > MAX_OUTPUT_CHARACTERS or number - first >= (
-                call.limit or total
-            ):
+            if number >= end or len(page) + len(line) > MAX_OUTPUT_CHARACTERS:
                 break
             page, last = page + line, number
         if not page:

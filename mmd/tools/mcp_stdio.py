@@ -17,7 +17,7 @@ from mmd.tools.mcp_launch import Launch
 
 _EXIT_SECONDS = 0.5
 TOO_LONG = f"sent a message over the limit of {MAX_MESSAGE_BYTES >> 20} MiB"
-_HALF = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(?P<half>ud[89a-f]..))", re.IGNORECASE)
 
 Streams = tuple[Any, Any]
@@ -25,8 +25,8 @@ Streams = tuple[Any, Any]
 
 
 def _message(text: str) -> SessionMessage:
-    """JavaScript cuts strings inside a character, and a reply taken for noise would never come."""
-    if _HALF.search(text):
+    """Mend the lone surrogates that JavaScript can send, or the reply is dropped as noise."""
+    if _SURROGATE.search(text):
         text = _ESCAPE.sub(lambda escape: r"\ufffd" if escape["half"] else escape[0], text)
     return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
 

@@ -22,7 +22,7 @@ Tensor = NDArray[np.float32]
 def convert(source: Path, target: Path, progress: Callable[[int, int], None]) -> None:
     config_text, tokenizer_text, template = ((source / n).read_text("utf-8") for n in SMALL_FILES)
     config = json.loads(config_text)
-    # Its config says "granitemoehybrid", but with no Mamba layers or experts it is plain Granite.
+    # This size of the hybrid family has only attention layers, so llama.cpp's Granite runs it.
     out = gguf.GGUFWriter(target, "granite")
     _describe_network(out, config)
     _describe_tokenizer(out, config, json.loads(tokenizer_text))
@@ -31,9 +31,8 @@ def convert(source: Path, target: Path, progress: Callable[[int, int], None]) ->
     with safe_open(source / WEIGHTS, "numpy") as weights:
         keys = sorted(weights.keys())
         for done, stored in enumerate(keys, 1):
-            for key, tensor in _arrange(
-                stored, weights.get_tensor(stored).astype(np.float32), config
-            ):
+            published = weights.get_tensor(stored).astype(np.float32)
+            for key, tensor in _arrange(stored, published, config):
                 name = names.get_name(key, try_suffixes=[".weight"])
                 assert name, f"unexpected tensor {key}"
                 if tensor.ndim == 1:
@@ -86,10 +85,8 @@ def _arrange(key: str, tensor: Tensor, config: Json) -> Iterator[tuple[str, Tens
     if "q_proj" in key or "k_proj" in key:
         # In each head, the rotated pairs of rows (i, i + half) become (2i, 2i + 1).
         heads = config["num_attention_heads" if "q_proj" in key else "num_key_value_heads"]
-        yield (
-            key,
-            tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape),
-        )
+        halves = tensor.reshape(heads, 2, -1, tensor.shape[1])
+        yield key, halves.swapaxes(1, 2).reshape(tensor.shape)
     elif "input_linear" in key:
         for part, half in zip(("gate", "up"), np.split(tensor, 2), strict=True):
             yield key.replace("shared_mlp.input_linear", f"mlp.{part}_proj"), half

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Mapping
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 from mmctl import contract
@@ -41,10 +41,8 @@ class _Server:
         self._cleanup = ExitStack()
 
     async def start(self, scope: Scope, path: str, window: int | None) -> None:
-        folder, socket = (
-            os.path.join(contract.cache_dir(), "sockets"),
-            f"{os.urandom(8).hex()}.sock",
-        )
+        folder = os.path.join(contract.cache_dir(), "sockets")
+        socket = f"{os.urandom(8).hex()}.sock"
         os.makedirs(folder, 0o700, exist_ok=True)
         # Both ends reach the socket from its folder, whose own path may be too long for an address.
         descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
@@ -122,9 +120,8 @@ class LocalServers:
 
     async def _server(self, path: str, served: ModelChoice) -> _Server:
         key = (path, os.stat(path).st_mtime_ns, served.context_window)
-        with suppress(KeyError):
-            if self._servers[key].alive:
-                return self._servers[key]
+        if (loaded := self._servers.get(key)) and loaded.alive:
+            return loaded
         async with self._loading:
             self._forget_dead()
             if key not in self._servers:
