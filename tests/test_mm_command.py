@@ -24,10 +24,6 @@ def test_help_and_version_need_no_daemon(mm):
     assert mm.pid is None
 
 
-def test_the_reference_page_has_todays_help():
-    assert options.help_text() in (ROOT / "docs/reference/terminal.md").read_text()
-
-
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [

@@ -1,4 +1,4 @@
-"""The hook events. Validation, the JSON Schema and the reference page come from this table."""
+"""The one table of hook events: what each gets, and what it may reply."""
 
 from typing import Literal
 
@@ -34,14 +34,14 @@ EVENTS = {
         HookEvent("sessionStart", "a session opens or resumes", ("source",)),
         HookEvent(
             "preGeneration",
-            "once per question, before the model's first request",
+            "a question is about to go to the model",
             inputs=("prompt",),
             actions=("deny",),
             rewrites=("prompt",),
         ),
         HookEvent(
             "preToolCall",
-            "before a tool call's approval",
+            "a tool call has yet to be approved",
             inputs=("tool", "path"),
             actions=("deny", "ask", "allow"),
             rewrites=("input",),
@@ -49,14 +49,14 @@ EVENTS = {
         ),
         HookEvent(
             "postToolCall",
-            "after a tool ran",
+            "a tool has run",
             inputs=("tool", "path", "output", "error", "durationMs"),
             rewrites=("output",),
             subject="tool",
         ),
         HookEvent(
             "preAsk",
-            "after approval, before a relay leaves",
+            "an approved relay is about to leave",
             inputs=("ask",),
             actions=("deny",),
             rewrites=("prompt", "transcript"),
@@ -64,14 +64,14 @@ EVENTS = {
         ),
         HookEvent(
             "postAsk",
-            "after every relay that left, unless the user cancelled",
+            "a relay has answered or failed, and was not cancelled",
             inputs=("ask", "answer", "error", "durationMs"),
             rewrites=("answer",),
             subject="ask",
         ),
         HookEvent(
             "postGeneration",
-            "the model has given its final answer",
+            "the model considers a question answered",
             inputs=("answer",),
             actions=("deny",),
         ),
