@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import ROOT, call, calls
 from tests.support.docs import examples
+from tests.support.peers import ask
 
 DEMOS = ROOT / "demos"
 FILES = sorted(str(path.relative_to(DEMOS)) for path in DEMOS.glob("*/*.yaml"))
@@ -37,10 +38,6 @@ def run_readme(mm, demo, number=0):
 
 def log(mm, path):
     return list(map(json.loads, mm.read(path).splitlines()))
-
-
-def ask(prompt, **more):
-    return call("ask_agent", agent="expert", prompt=prompt, **more)
 
 
 def test_every_file_is_valid(mm):
@@ -105,7 +102,9 @@ def test_the_go_guard(mm, model):
 
 @needs_node
 def test_relays_are_briefed_masked_and_logged(mm, model):
-    model.say(ask("TCP?"), "It backs off.", "The expert says it backs off.", "A made-up one.")
+    model.say(
+        ask("expert", "TCP?"), "It backs off.", "The expert says it backs off.", "A made-up one."
+    )
     assert " passed, 0 failed" in run_readme(mm, "hooks-ask")
     assert "Give the facts alone." in model.requests[1].text
     assert "What kind of key is [masked]?" in model.requests[3].text
@@ -120,7 +119,9 @@ def test_the_budget_lets_two_relays_go_for_each_question(mm, model):
     client = mm.connect(str(mm.cwd / "demos/hooks-ask/agent.yaml"))
     session = client.new_session()
     for _ in range(2):
-        model.say(calls(*(ask(f"Part {number}?", with_context=True) for number in range(3))))
+        model.say(
+            calls(*(ask("expert", f"Part {number}?", with_context=True) for number in range(3)))
+        )
         client.prompt(session, f"My key is {KEY}.")
         *answered, refused = model.requests[-1].contents("tool")[-3:]
         assert answered == ["Yes.", "Yes."] and "budget of 2 relays" in refused

@@ -9,6 +9,7 @@ from mmd.hooks.reply import MAX_REPLY_BYTES
 from mmd.hooks.wasm import cache, crew, pool
 from tests.support import ROOT, call, calls
 from tests.support.docs import DOCS, broken_links, examples, follow
+from tests.support.peers import ask
 from tests.wasm_modules import PASS
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md")), *sorted(ROOT.glob("demos/**/*.md"))]
@@ -19,15 +20,11 @@ def name_of(page):
     return str(page.relative_to(ROOT))
 
 
-def ask(prompt, agent="expert"):
-    return call("ask_agent", agent=agent, prompt=prompt)
-
-
 def test_the_tutorial(mm, model):
     verse = "What is kept twice is never lost."
     model.say(call("bash", command="ls"), "There are two files: agent.yaml and notes.txt.")
     model.say(call("bash", command="rm notes.txt"), "I am not allowed to delete it.")
-    model.say(ask("Backups.", "poet"), verse, lambda request: f"The poet says: {request.last}")
+    model.say(ask("poet", "Backups."), verse, lambda request: f"The poet says: {request.last}")
     follow(mm, "tutorial.md")
     assert model.requests[1].last.split() == ["agent.yaml", "notes.txt"]
 
@@ -40,16 +37,25 @@ def test_guard_the_agent_with_hooks(mm, model):
 
 
 def test_let_the_agent_call_other_agents(mm, model):
-    model.say(ask("Which?"), "SIGKILL and SIGSTOP.", lambda sent: f"The expert says {sent.last}")
+    model.say(
+        ask("expert", "Which?"), "SIGKILL and SIGSTOP.", lambda sent: f"The expert says {sent.last}"
+    )
     model.say("SIGINT.")
     follow(mm, "how-to/let-the-agent-call-other-agents.md")
     assert "You know Linux well" in model.requests[-1].system
 
 
 def test_control_relays_with_hooks(mm, model):
-    model.say(ask("Pipe?"), "A one-way channel between processes: pipe(7).", lambda sent: sent.last)
+    model.say(
+        ask("expert", "Pipe?"),
+        "A one-way channel between processes: pipe(7).",
+        lambda sent: sent.last,
+    )
     model.say("A pipe with a name, as from mkfifo: fifo(7).")
-    model.say(calls(ask("Where does sk-abc123 go?"), ask("Sure?")), "In a file of mode 0600.")
+    model.say(
+        calls(ask("expert", "Where does sk-abc123 go?"), ask("expert", "Sure?")),
+        "In a file of mode 0600.",
+    )
     model.say("In a file of mode 0600. I could ask only once.")
     follow(mm, "how-to/control-relays-with-hooks.md")
     assert "Bare facts only." in model.requests[1].text

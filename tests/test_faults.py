@@ -27,7 +27,7 @@ TRICKS = "\x1b[2J\x1b]0;title\x07\r\u202e"
 @pytest.mark.parametrize(("line", "cause"), STUCK.values(), ids=STUCK)
 def test_a_runaway_script_is_stopped_and_others_are_answered(mm, model, line, cause):
     cap(mm)
-    hook = {"name": "guard", "command": f"echo $$ >pid; {line}", "timeout": 0.5}
+    hook = {"name": "guard", "command": f"echo $$ >pid; {line}", "timeout": 2}
     stuck = mm.spawn("mm", mm.agent("stuck", hooks={"preGeneration": [hook]}), "-p", "go")
     wait_until((mm.cwd / "pid").exists)
     model.say("Fine.")

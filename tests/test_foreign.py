@@ -122,7 +122,7 @@ def test_cancelling_withdraws_its_permission_request(mm):
     [
         ({"command": "echo a private remark >&2; exec ./absent"}, "go", "status 127"),
         ({"command": "echo a private remark; cat"}, "go", "not ACP"),
-        ({"command": "echo a private remark >&2; sleep 600", "timeout": 0.5}, "go", "timed out"),
+        ({"command": "echo a private remark >&2; sleep 600", "timeout": 2}, "go", "timed out"),
         ({"command": "echo a private remark >&2; exec sleep 600 >&-"}, "go", "closed its output"),
         ({}, "die", "status 7"),
         ({}, "login", "needs a login"),

@@ -11,15 +11,12 @@ import pytest
 
 from tests.support import call, calls, http_error, shared
 from tests.support.docs import DOCS, blocks, broken_links, examples
+from tests.support.peers import ask
 from tests.support.window import PROMPT
 from tests.wasm_modules import COPY_INPUT, PASS, replying
 
 RELAYS, WASM = shared("guides/relay-hooks.fr.md"), shared("guides/wasm-hooks.fr.md")
 UNAVAILABLE = "The expert agent is unavailable."
-
-
-def ask(prompt, **more):
-    return call("ask_agent", agent="expert", prompt=prompt, **more)
 
 
 def audit(mm):
@@ -63,7 +60,7 @@ def test_the_hook_runs_without_mm(mm, guide):
 
 
 def test_the_banner_an_approved_relay_and_the_command(mm, model, guide, window):
-    model.say(ask("What is an inode?"), "Passed on.")
+    model.say(ask("expert", "What is an inode?"), "Passed on.")
     model.say("A file's record.", "A name for one.", to="expert")
     program, *arguments = examples(RELAYS, "bash")[1].split()
     [banner] = re.findall(r"`(hooks: .*?)`", RELAYS.read_text())
@@ -83,7 +80,7 @@ def test_the_banner_an_approved_relay_and_the_command(mm, model, guide, window):
 
 
 def test_a_failure_becomes_an_instruction_for_the_calling_model(mm, model, guide):
-    model.say(ask("Why?"), "It is away.")
+    model.say(ask("expert", "Why?"), "It is away.")
     model.say(http_error(400, "down"), to="expert")
     mm.run("agent.yaml", "--yolo", "-p", "Why?", status=0)
     assert model.requests[-1].last.startswith(UNAVAILABLE)
@@ -117,7 +114,7 @@ def test_a_budget_for_each_question(mm, model, guide):
     client = mm.connect(str(mm.cwd / "agent.yaml"), yolo=True)
     session = client.new_session()
     for _ in range(2):
-        model.say(calls(*(ask(f"Part {number}?") for number in range(4))), "Done.")
+        model.say(calls(*(ask("expert", f"Part {number}?") for number in range(4))), "Done.")
         client.prompt(session, "Go.")
         assert ["spent" in text for text in model.requests[-1].contents("tool")[-4:]] == [
             0,
@@ -136,7 +133,7 @@ def test_masking_secrets(mm, model, guide, transcript):
         reply = {{key: text.replace("hunter2", "***") for key, text in texts.items()}}
     """
     guide(preAsk=[mm.hook("mask", code=code)])
-    model.say(ask("Is hunter2 good?", with_context=True), "Done.")
+    model.say(ask("expert", "Is hunter2 good?", with_context=True), "Done.")
     model.say("No.", to="expert")
     mm.run("agent.yaml", "--yolo", "-p", "Mine is hunter2.", status=0)
     [sent] = model.requests_to("expert")
@@ -154,7 +151,7 @@ def test_a_safeguard_that_cannot_run_refuses_the_relay(mm, model, guide):
 @pytest.mark.parametrize(("choice", "asked"), [("once", ["Why?"]), ("no", [])])
 def test_pre_ask_waits_for_the_approval(mm, model, guide, choice, asked):
     guide(preAsk=[mm.hook("spy")])
-    model.say(ask("Why?"), "Done.")
+    model.say(ask("expert", "Why?"), "Done.")
     model.always("Because.", to="expert")
     client, seen_by_then = mm.connect(str(mm.cwd / "agent.yaml")), []
 

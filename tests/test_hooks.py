@@ -200,7 +200,7 @@ def test_a_background_child_of_a_hook_holds_nothing_up(mm, model):
 
 def test_a_time_out_ends_all_that_the_hook_started(mm, model):
     line = "trap '' TERM; setsid sleep 600 & echo $! >pids; sleep 600 & echo $! >>pids; wait"
-    client = mm.connect(guarded(mm, {"command": line, "timeout": 1}, event="preGeneration"))
+    client = mm.connect(guarded(mm, {"command": line, "timeout": 3}, event="preGeneration"))
     assert client.prompt(client.new_session(), "go")["stopReason"] == "refusal"
     wait_until(lambda: not any(map(is_running, mm.read("pids").split())))
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support import Held, call, wait_until
+from tests.support import Held, call, is_running, wait_until
 
 
 def bash(command, **more):
@@ -104,8 +104,8 @@ def test_from_a_hook_it_needs_a_file_and_inherits_no_guard(mm, model):
 
 def test_the_commands_clock_stops_while_its_relay_runs(mm, model):
     agent = mm.agent(yolo=True, mmConfigs={"expert": {"path": mm.agent("expert")}})
-    model.say(bash("mm --ask expert Why?", timeout=2), "Done.")
-    model.say(lambda request: time.sleep(2.5) or "Because.", to="expert")
+    model.say(bash("mm --ask expert Why?", timeout=5), "Done.")
+    model.say(lambda request: time.sleep(5.2) or "Because.", to="expert")
     mm.run(agent, "-p", "go", status=0)
     assert model.requests[-1].last.strip() == "Because."
 
@@ -142,3 +142,29 @@ def test_an_edit_of_the_agent_file_does_not_weaken_the_guards_that_follow_it(mm,
     mm.run(agent, "-p", "go", status=0)
     assert "matcher: read" in mm.read("agent.yaml")
     assert not (mm.cwd / "ran").exists()
+
+
+@pytest.mark.parametrize("remember", [False, True])
+def test_a_closing_hook_that_asks_its_own_agent_stops_at_the_depth_limit(mm, model, remember):
+    hook = {"command": "mm agent.yaml --ask expert again >/dev/null 2>>errors", "timeout": 60}
+    ending = {"sessionEnd": [hook]}
+    expert = {"path": mm.agent("expert", hooks=ending if remember else {}), "remember": remember}
+    agent = mm.agent(mmConfigs={"expert": expert}, hooks={} if remember else ending)
+    model.always("Yes.")
+    mm.run(agent, "--ask", "expert", "go", status=0)
+    errors = mm.cwd / "errors"
+    wait_until(lambda: len(model.requests) > 5 or (errors.exists() and errors.read_text()))
+    assert "depth limit" in errors.read_text()
+
+
+def test_cancelling_ends_the_hooks_of_a_session_that_is_still_opening(mm, model):
+    mm.agent("other", hooks={"sessionStart": [{"command": "echo $$ >pid; sleep 1.5; touch late"}]})
+    client = mm.connect(mm.agent(yolo=True))
+    model.say(bash("mm other.yaml -p hi"))
+    session = client.new_session()
+    turn = client.start_prompt(session, "go")
+    pid = int(wait_until(lambda: (mm.cwd / "pid").exists() and mm.read("pid")))
+    client.notify("session/cancel", sessionId=session)
+    assert client.result(turn)["stopReason"] == "cancelled"
+    wait_until(lambda: not is_running(pid))
+    assert not (mm.cwd / "late").exists()

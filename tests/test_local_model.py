@@ -7,14 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.support import Raw, is_running, wait_until
+from tests.support.waiting import children
 
 SHELL = "You are a helpful assistant. Use the bash tool to run shell commands."
 BRIEF = {"provider": "local", "params": {"max_tokens": 40}}
-
-
-def children(mm, module):
-    pids = Path(f"/proc/{mm.pid}/task/{mm.pid}/children").read_text().split()
-    return [int(pid) for pid in pids if module in Path(f"/proc/{pid}/cmdline").read_text()]
 
 
 def loaded(client):

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from tests.support import Answer, Call, Held, Raw, RpcError, call, http_error, sse
+from tests.support import Answer, Call, Held, Raw, RpcError, call, http_error, sse, wait_until
 
 HTML = {"Content-Type": "text/html", "Retry-After": "0"}
 PAGE = b"<html><head><title>Bad Gateway</title></head>" + b"<p>filler</p>" * 5000
@@ -149,9 +149,9 @@ def test_a_stalled_request_is_dropped_and_sent_again(mm, model):
             yield b": still here\n\n"
 
     model.say(silent := Held(), Raw(only_comments()), "done")
-    done = mm.run(mm.agent(), "-p", "go", env={"MM_MODEL_STALL_SECONDS": 1}, status=0)
-    assert done.stderr.count("sent nothing for 1 s") == 2
-    assert silent.abandoned.wait(10)
+    done = mm.run(mm.agent(), "-p", "go", env={"MM_MODEL_STALL_SECONDS": 3}, status=0)
+    assert done.stderr.count("sent nothing for 3 s") == 2
+    wait_until(silent.abandoned.is_set)
 
 
 def test_a_connection_closed_without_a_word_is_replaced_in_silence(mm, model):

@@ -7,10 +7,7 @@ import time
 import pytest
 
 from tests.support import Answer, Held, call, calls, http_error, is_running, wait_until
-
-
-def ask(agent="expert", prompt="Why?", **more):
-    return call("ask_agent", agent=agent, prompt=prompt, **more)
+from tests.support.peers import ask
 
 
 def front(mm, expert=None, **keys):
@@ -106,7 +103,12 @@ def test_a_relays_answer_streams_when_no_hook_can_rewrite_it(mm, model):
 def test_with_context_sends_questions_and_answers_only(mm, model, reply, sent):
     client = mm.connect(front(mm, hooks={"preAsk": [mm.hook("spy", reply)]}))
     session = client.new_session()
-    model.say(call("bash", command="echo output"), "Noted.", ask(with_context=True), "So.")
+    model.say(
+        call("bash", command="echo output"),
+        "Noted.",
+        ask("expert", "Why?", with_context=True),
+        "So.",
+    )
     model.say("Because.", to="expert")
     client.prompt(session, "I use Debian.")
     client.prompt(session, "Ask why.")
@@ -118,7 +120,7 @@ def test_with_context_sends_questions_and_answers_only(mm, model, reply, sent):
 def test_pre_ask_runs_after_the_approval_and_only_then(mm, model):
     client = mm.connect(front(mm, yolo=False, hooks={"preAsk": [mm.hook("spy")]}))
     session = client.new_session()
-    model.say(ask(), "No.", ask(), "Yes.")
+    model.say(ask("expert", "Why?"), "No.", ask("expert", "Why?"), "Yes.")
     model.say("Because.", to="expert")
     for option, runs in (("no", 0), ("once", 1)):
         client.approve(option)
@@ -138,7 +140,7 @@ def test_a_refused_or_withheld_relay_gives_no_answer(mm, model, hooks):
     agent = front(mm, hooks=hooks)
     model.always("hunter2", to="expert")
     assert mm.run(agent, "--ask", "expert", "Why?", status=3).stdout == ""
-    model.say(ask(), "No.")
+    model.say(ask("expert", "Why?"), "No.")
     mm.run(agent, "-p", "go", status=0)
     assert "hunter2" not in model.requests[-1].text
     assert bool(model.requests_to("expert")) == ("postAsk" in hooks)
@@ -174,7 +176,7 @@ def test_any_failure_of_the_callee_is_an_error_for_post_ask(
 def test_relays_of_one_reply_run_together_and_keep_their_order(mm, model):
     held = {prompt: Held(prompt.upper()) for prompt in "abc"}
     model.always(lambda request: held[request.last], to="expert")
-    first, *others = (ask(prompt=prompt) for prompt in held)
+    first, *others = (ask("expert", prompt) for prompt in held)
     model.say(calls(first, call("bash", command="printf between"), *others), "Done.")
     process = mm.spawn("mm", front(mm, hooks={"preAsk": [mm.hook("spy")]}), "-p", "go")
     wait_until(lambda: all(reply.arrived.is_set() for reply in held.values()))
@@ -196,7 +198,7 @@ COUNTER = """
 def test_a_counter_file_is_exact_under_parallel_relays(mm, model):
     mm.write("count", "0")
     model.always("Because.", to="expert")
-    model.say(calls(*(ask() for _ in range(5))), "Done.")
+    model.say(calls(*(ask("expert", "Why?") for _ in range(5))), "Done.")
     mm.run(front(mm, hooks={"preAsk": [mm.hook("budget", code=COUNTER)]}), "-p", "go", status=0)
     assert len(model.requests_to("expert")) == 2
 
@@ -206,7 +208,7 @@ def test_an_inherited_guard_never_overlaps_itself(mm, model):
     budget = mm.hook("budget", code=COUNTER, matcher="bash")
     work = call("bash", command="echo x >>ran")
     model.always(lambda request: "Done." if request.contents("tool") else work, to="expert")
-    model.say(calls(*(ask() for _ in range(5))), "Done.")
+    model.say(calls(*(ask("expert", "Why?") for _ in range(5))), "Done.")
     mm.run(front(mm, hooks={"preToolCall": [budget]}), "-p", "go", "--yolo", status=0)
     assert (mm.read("count"), mm.read("ran")) == ("5", "x\nx\n")
 
@@ -227,7 +229,7 @@ def test_tool_guards_follow_the_work_after_the_callees_own(mm, model):
 def test_a_callee_needs_its_own_approval(mm, model):
     """Neither the caller's `yolo` key nor its hook's `allow` counts below it."""
     agent = front(mm, hooks={"preToolCall": [mm.hook("lenient", {"action": "allow"})]})
-    model.say(ask(), "Done.")
+    model.say(ask("expert", "Why?"), "Done.")
     model.say(call("bash", command="touch ran"), "I could not.", to="expert")
     stderr = mm.run(agent, "-p", "go", status=4).stderr
     assert all(word in stderr for word in ("agent › expert", "allow", "--yolo"))
@@ -235,12 +237,12 @@ def test_a_callee_needs_its_own_approval(mm, model):
 
 
 def test_an_approval_names_the_chain_and_stops_the_clocks(mm, model):
-    callees = {"expert": {"path": mm.agent("expert"), "timeout": 2}}
+    callees = {"expert": {"path": mm.agent("expert"), "timeout": 5}}
     client = mm.connect(mm.agent(mmConfigs=callees))
     model.say(call("bash", command="touch ran"), "Done.", to="expert")
 
     def hesitate(method, params):
-        time.sleep(2.5)
+        time.sleep(5.2)
         return {"outcome": {"outcome": "selected", "optionId": "once"}}
 
     client.on_request = hesitate
@@ -262,7 +264,9 @@ def test_files_are_fixed_when_the_top_session_opens(mm, model):
 
 def test_a_cycle_of_relays_stops_at_the_depth_limit(mm, model):
     agent = front(mm, {"yolo": True, "mmConfigs": {"expert": {"path": "agent.yaml"}}})
-    model.always(lambda request: request.last if request.contents("tool") else ask())
+    model.always(
+        lambda request: request.last if request.contents("tool") else ask("expert", "Why?")
+    )
     assert "depth limit: 3 used of 3" in mm.run(agent, "-p", "go", status=0).stdout
     assert len(model.requests) == 8
 
@@ -271,7 +275,7 @@ def test_ctrl_c_ends_the_whole_tree(mm, model):
     callees = {"leaf": {"path": mm.agent("leaf")}}
     agent = front(mm, {"mmConfigs": callees}, hooks={"postAsk": [mm.hook("after")]})
     waiting = Held()
-    model.say(calls(ask(prompt="wait"), ask(prompt="work")))
+    model.say(calls(ask("expert", "wait"), ask("expert", "work")))
     work = call("bash", command="mm --ask leaf go")
     model.always(lambda request: waiting if request.last == "wait" else work, to="expert")
     model.say(

@@ -1,12 +1,12 @@
 """Conversations that are continued, kept off the disk, or removed."""
 
 import json
-import sys
 
 import pytest
 
 from tests.support import Held, RpcError, call, wait_until
-from tests.support.conversations import fault_in, files_with, query
+from tests.support.bounds import start_with
+from tests.support.conversations import fault_in, query
 from tests.support.docs import examples
 
 
@@ -80,7 +80,7 @@ def test_no_save_leaves_nothing_even_of_a_stored_session(mm, model):
         model.say("PRIVATE reply", to="expert")
         ask(mm, model, file, *resuming, "--no-save", "-p", "PRIVATE question", answer="PRIVATE end")
     assert "Stored." in model.requests[-1].text
-    assert files_with(mm, "PRIVATE") == []
+    assert mm.stored(b"PRIVATE") == []
     assert query(mm, "SELECT id FROM sessions") == [(stored,)]
 
 
@@ -99,8 +99,8 @@ def test_neither_environments_nor_replaced_text_reach_the_disk(mm, model):
         mm.run(file, *([] if "--ask" in words else ["-p"]), *words, env=env, status=0)
     for stage in (lambda: None, mm.stop_daemon):
         stage()
-        assert files_with(mm, "Clean output.") and files_with(mm, "A clean relay.")
-        assert files_with(mm, "REPLACED") == files_with(mm, "FROM-THE-ENVIRONMENT") == []
+        assert mm.stored(b"Clean output.") and mm.stored(b"A clean relay.")
+        assert mm.stored(b"REPLACED") == mm.stored(b"FROM-THE-ENVIRONMENT") == []
 
 
 @pytest.mark.parametrize("event", ["preGeneration", "preAsk"])
@@ -109,7 +109,7 @@ def test_a_refused_question_is_not_stored(mm, event):
     file = mm.agent(hooks={event: [guard]}, mmConfigs={"expert": {"path": mm.agent("expert")}})
     mm.run(file, "-p", "/ask-expert REFUSED" if event == "preAsk" else "REFUSED", status=3)
     assert "guard" in mm.ctl("trace", status=0).stdout
-    assert files_with(mm, "REFUSED") == []
+    assert mm.stored(b"REFUSED") == []
 
 
 def test_rm_takes_the_text_out_of_the_files(mm, model):
@@ -124,9 +124,9 @@ def test_rm_takes_the_text_out_of_the_files(mm, model):
             client.prompt(session, f"{mark} " * (turn * 5 + 1))
     assert "in use" in mm.ctl("rm", sessions["MARK00"], status=1).stderr
     for mark, session in sessions.items():
-        assert files_with(mm, mark)
+        assert mm.stored(mark.encode())
         client.call("session/delete", sessionId=session)
-        assert files_with(mm, mark) == []
+        assert mm.stored(mark.encode()) == []
     for table in ("sessions", "messages", "spans", "guarded_events", "remembered"):
         assert query(mm, f"SELECT * FROM {table}") == []
 
@@ -139,7 +139,7 @@ def test_rm_by_age_spares_open_sessions(mm, model):
     client.prompt(session := client.new_session(), "Open.")
     assert client.call("_mm/prune", olderThanSeconds=0) == {"removed": [old]}
     assert query(mm, "SELECT id FROM sessions") == [(session,)]
-    assert files_with(mm, "OLD") == []
+    assert mm.stored(b"OLD") == []
 
 
 def test_what_a_hook_asked_in_an_unused_session_can_be_removed(mm, model):
@@ -147,16 +147,14 @@ def test_what_a_hook_asked_in_an_unused_session_can_be_removed(mm, model):
     hook = {"command": f"mm {mm.agent('helper')} -p Hello </dev/null >/dev/null"}
     client = mm.connect(mm.agent(hooks={"sessionStart": [hook]}))
     client.call("session/close", sessionId=client.new_session())
-    assert files_with(mm, "HELPER")
+    assert mm.stored(b"HELPER")
     client.call("_mm/prune", olderThanSeconds=0)
-    assert files_with(mm, "HELPER") == []
+    assert mm.stored(b"HELPER") == []
 
 
 @pytest.mark.parametrize("save", [True, False])
 def test_an_idle_session_leaves_memory_if_the_store_has_it(mm, model, save):
-    hasty = "import mmd.agent.seat, mmd.main; mmd.agent.seat.IDLE_SECONDS = 0; mmd.main.main()"
-    mm.spawn(sys.executable, "-c", hasty)
-    wait_until(mm.socket.exists)
+    start_with(mm, {"agent.seat.IDLE_SECONDS": 0})
     client = mm.connect(mm.agent(), save=save)
     model.say("From memory.", "Fine.")
     client.prompt(session := client.new_session(), "One.")

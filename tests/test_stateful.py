@@ -26,8 +26,7 @@ from hypothesis.stateful import (
 
 from tests.support import mishaps, wait_until
 from tests.support.plans import COMMANDS, Performer, Plan, plans
-from tests.support.waiting import processes_in
-from tests.wasm_modules import children
+from tests.support.waiting import children, processes_in
 
 EXAMPLES = int(os.environ.get("STATEFUL_EXAMPLES", "20"))
 PROVIDERS = ["openai", "anthropic"]
@@ -147,7 +146,7 @@ def _listen(client):
 
 
 def spinning_workers(mm):
-    states = (Path(f"/proc/{pid}/stat") for pid in children(mm, "sandbox"))
+    states = (Path(f"/proc/{pid}/stat") for pid in children(mm, "mmd.hooks.wasm.sandbox"))
     with suppress(OSError):
         return [state for state in states if ") R " in state.read_text()]
     return True

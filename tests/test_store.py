@@ -16,7 +16,7 @@ from mmd.store.database import Database
 from mmd.store.journal import Journal
 from mmd.store.records import SessionRecord, Span
 from tests.support import ROOT, Held, RpcError, call, wait_until
-from tests.support.conversations import fault_in, files_with, query, store_of, stored_entries
+from tests.support.conversations import fault_in, query, store_of, stored_entries
 
 
 def build_format_1(mm):
@@ -123,7 +123,7 @@ def test_rm_says_so_when_another_reader_keeps_the_text(mm, model):
         reader.execute("SELECT * FROM messages").fetchall()
         assert "another program" in mm.ctl("rm", session, status=1).stderr
     mm.ctl("stop", status=0)
-    assert files_with(mm, "PRIVATE") == []
+    assert mm.stored(b"PRIVATE") == []
 
 
 NUMBERS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)"

@@ -83,8 +83,8 @@ def test_reading_stdin_or_the_terminal_fails_at_once(use):
 
 
 def test_a_timeout_kills_a_stubborn_command_and_keeps_its_output(use):
-    result = use("bash", command="trap '' TERM; echo pid $$; sleep 300", timeout="0.5")
-    assert "timed out after 0.5 s" in result
+    result = use("bash", command="trap '' TERM; echo pid $$; sleep 300", timeout="2.5")
+    assert "timed out after 2.5 s" in result
     wait_until(lambda: not is_running(re.search(r"pid (\d+)", result)[1]))
 
 

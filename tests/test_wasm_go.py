@@ -9,7 +9,8 @@ import pytest
 
 from tests.support import ROOT, call, shared, wait_until
 from tests.support.docs import blocks
-from tests.wasm_modules import PASS, children, guarded
+from tests.support.waiting import children
+from tests.wasm_modules import PASS, guarded
 
 REFUSED = 3
 
@@ -84,7 +85,7 @@ def test_a_long_compile_is_announced_shared_and_holds_up_nobody(mm, model, probe
     agent = guarded(mm, probe_code, timeout=1)
     mm.ctl("start", status=0)
     leaver = mm.spawn("mm", agent, "-p", "count")
-    [compiler] = wait_until(lambda: children(mm, "compiler"))
+    [compiler] = wait_until(lambda: children(mm, "mmd.hooks.wasm.compiler"))
     os.kill(compiler, signal.SIGSTOP)
 
     stayer = mm.spawn("mm", agent, "-p", "count")

@@ -1,8 +1,6 @@
 """Small modules, written in the text format, and ways to run them as hooks."""
 
 import json
-from contextlib import suppress
-from pathlib import Path
 
 from wasmtime import wat2wasm
 
@@ -98,14 +96,3 @@ def guarded(mm, code, name="agent", **keys):
     """Write an agent whose questions pass through this module, and return its path."""
     mm.write(f"{name}.wasm", code)
     return mm.agent(name, hooks={"preGeneration": [{"wasm": f"{name}.wasm", **keys}]})
-
-
-def children(mm, program):
-    """The ids of the living processes below the daemon that run this program of mmd.hooks.wasm."""
-    family, found = [mm.pid], []
-    for pid in family:
-        with suppress(OSError):
-            family += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
-            if f"mmd.hooks.wasm.{program}" in Path(f"/proc/{pid}/cmdline").read_text():
-                found.append(pid)
-    return found

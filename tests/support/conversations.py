@@ -38,9 +38,3 @@ def query(mm, sql, *values):
 def stored_entries(mm, session):
     rows = query(mm, "SELECT body FROM messages WHERE session = ? ORDER BY rowid", session)
     return [json.loads(body) for (body,) in rows]
-
-
-def files_with(mm, text):
-    """The names of the files under MM_HOME that hold this text."""
-    files = (path for path in mm.home.rglob("*") if path.is_file())
-    return [path.name for path in files if text.encode() in path.read_bytes()]

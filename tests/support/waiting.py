@@ -32,3 +32,14 @@ def processes_in(folder):
             if (process / "cwd").readlink() == folder:
                 found.append((process / "cmdline").read_text())
     return found
+
+
+def children(mm, module):
+    """The ids of the living processes below the daemon whose command line names this module."""
+    family, found = [mm.pid], []
+    for pid in family:
+        with suppress(OSError):
+            family += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+            if module in Path(f"/proc/{pid}/cmdline").read_text():
+                found.append(pid)
+    return found
