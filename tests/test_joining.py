@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.support import Held, call, is_running, wait_until
+from tests.support.peers import joining, local
 
 
 def bash(command, **more):
@@ -144,12 +145,11 @@ def test_an_edit_of_the_agent_file_does_not_weaken_the_guards_that_follow_it(mm,
     assert not (mm.cwd / "ran").exists()
 
 
-@pytest.mark.parametrize("remember", [False, True])
-def test_a_closing_hook_that_asks_its_own_agent_stops_at_the_depth_limit(mm, model, remember):
+@pytest.mark.parametrize("kind", [local, joining])
+def test_a_closing_hook_that_asks_its_caller_stops_at_the_depth_limit(mm, model, kind):
     hook = {"command": "mm agent.yaml --ask expert again >/dev/null 2>>errors", "timeout": 60}
-    ending = {"sessionEnd": [hook]}
-    expert = {"path": mm.agent("expert", hooks=ending if remember else {}), "remember": remember}
-    agent = mm.agent(mmConfigs={"expert": expert}, hooks={} if remember else ending)
+    expert = kind(mm, "expert", hooks={"sessionEnd": [hook]}) | {"remember": True}
+    agent = mm.agent(mmConfigs={"expert": expert})
     model.always("Yes.")
     mm.run(agent, "--ask", "expert", "go", status=0)
     errors = mm.cwd / "errors"

@@ -91,7 +91,7 @@ async def close(session: Session, above: Work | None) -> None:
     """A cancelled session runs no more hooks: nothing of its tree may go on."""
     task = asyncio.current_task()
     try:
-        await _close_callees(session)
+        await _close_callees(session, above)
         if matching(session.guards, "sessionEnd") and not (task and task.cancelling()):
             verdict = await consult(Work.start(session, above), "sessionEnd", {})
             if verdict.refusal:
@@ -103,12 +103,12 @@ async def close(session: Session, above: Work | None) -> None:
         _release(session)
 
 
-async def _close_callees(session: Session) -> None:
+async def _close_callees(session: Session, above: Work | None) -> None:
     """Close the remembered conversations. The store has them for the next relay."""
     for memory in session.memories.values():
         if memory.session:
             callee, memory.session = memory.session, None
-            await close(callee, None)
+            await close(callee, Work.start(session, above))
 
 
 def _release_processes(session: Session) -> None:

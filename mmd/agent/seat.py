@@ -13,7 +13,7 @@ from mmd.agent.client import Client, Settings
 from mmd.agent.relay import RelayFailed
 from mmd.agent.report import Answer, Report, Result
 from mmd.agent.session import Session
-from mmd.agent.tickets import Ticket
+from mmd.agent.tickets import Expired, Ticket
 from mmd.agent.work import Work
 from mmd.clock import Clock
 from mmd.config.values import Limits
@@ -55,13 +55,23 @@ class Seat:
         return self.session.runtime.tickets.find(self.settings.env)
 
     async def start(self, *, resumed: bool) -> None:
-        ticket = self._ticket()
-        report = await lifecycle.start(
-            self.session, ticket.work if ticket else None, resumed=resumed
-        )
-        if not ticket:
-            self._opening_report = report
+        if ticket := self._ticket():
+            await self._start_as_guest(ticket, resumed=resumed)
+        else:
+            self._opening_report = await lifecycle.start(self.session, None, resumed=resumed)
         self.session.runtime.seats[self.session.id] = self
+
+    async def _start_as_guest(self, ticket: Ticket, *, resumed: bool) -> None:
+        """Its `sessionStart` hooks end with the ticket, as its questions do."""
+        ticket.guests.add(self)
+        try:
+            async with asyncio.timeout(None) as self._cancel_scope:
+                await lifecycle.start(self.session, ticket.work, resumed=resumed)
+        except TimeoutError:
+            raise Expired from None
+        finally:
+            self._cancel_scope = None
+            ticket.guests.discard(self)
 
     async def prompt(
         self, read: Callable[[], Awaitable[str]], outer_limits: Limits | None = None
@@ -108,7 +118,7 @@ class Seat:
     async def _vacate(self) -> None:
         try:
             ticket = None
-            with suppress(MmError):
+            with suppress(Expired):
                 ticket = self._ticket()
             await lifecycle.close(self.session, ticket.work if ticket else None)
         finally:

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 Holder = Literal["tool", "hook", "callee"]
 
 
+class Expired(MmError):
+    def __init__(self) -> None:
+        super().__init__(f"the command that this mm was started by has ended ({TOKEN_VARIABLE})")
+
+
 class Ticket:
     """Good for as long as the command that holds it runs."""
 
@@ -51,5 +56,5 @@ class Tickets:
         if not token.startswith(DAEMON_MARK):
             return None
         if token not in self._valid:
-            raise MmError(f"the command that this mm was started by has ended ({TOKEN_VARIABLE})")
+            raise Expired
         return self._valid[token]

@@ -34,7 +34,10 @@ class Work(Struct, frozen=True):
         """Work in `session`, within the limits of the work that asked for it."""
         agent, depth = session.agent, session.lineage.depth
         if above is None:
-            budget = Budget(agent.name, with_defaults(agent.limits), depth, None)
+            # A callee that closes after its caller's work has ended still counts depth from the
+            # top, or a `sessionEnd` hook that asks an agent could go on for ever.
+            top = 0 if session.lineage.chain else depth
+            budget = Budget(agent.name, with_defaults(agent.limits), top, None)
             return cls(session, budget, Report(), Clock(), None, speak)
         budget = Budget(agent.name, agent.limits, depth, above.budget)
         return cls(session, budget, above.report, Clock(above.clock), above.parent_span, speak)

@@ -167,7 +167,7 @@ async def run_chain(
     payload: Json,
     guards: Sequence[Guard],
     call: Callable[[Guard, Json], Awaitable[Reply]],
-    on_run: Callable[[Run], object] = lambda run: None,
+    on_run: Callable[[Run], object],
 ) -> Verdict:
     """Run the guards that match, in order. Their rewrites go into `payload`."""
     verdict = Verdict(event, payload)

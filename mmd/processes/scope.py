@@ -56,7 +56,6 @@ class Scope:
         stdin: int = subprocess.DEVNULL,
         stdout: int | Sink = subprocess.DEVNULL,
         stderr: int | Sink = subprocess.DEVNULL,
-        pass_fds: Sequence[int] = (),
         on_sink_error: Callable[[Exception], None] = lambda error: None,
     ) -> Child:
         """Start a child. Each output goes to a descriptor or a sink. Raises `ProcessError`."""
@@ -82,7 +81,6 @@ class Scope:
                 stdin=stdin,
                 stdout=descriptor(stdout),
                 stderr=descriptor(stderr),
-                pass_fds=pass_fds,
                 start_new_session=True,
             )
         return Child(process, mark, outputs)
