@@ -87,7 +87,9 @@ def test_a_model_is_unloaded_when_idle_even_under_a_long_home(mm):
     home = mm.root / ("long" * 30)
     mm.home.rename(home)
     mm.env["MM_HOME"] = str(home)
-    client = mm.connect(mm.agent(model=BRIEF, tools=[]), env={"MM_LOCAL_IDLE_SECONDS": 0.1})
+    agent = mm.agent(model=BRIEF, systemPrompt="You are a helpful assistant.", tools=[])
+    client = mm.connect(agent, env={"MM_LOCAL_IDLE_SECONDS": 0.1})
     client.socket.settimeout(None)
-    assert "Paris" in client.prompt(client.new_session(), "Capital of France?")["answer"]
+    question = "What is the capital of France?"
+    assert "Paris" in client.prompt(client.new_session(), question)["answer"]
     wait_until(lambda: not loaded(client) and not children(mm, "local.serve"))
