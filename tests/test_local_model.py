@@ -87,9 +87,8 @@ def test_a_model_is_unloaded_when_idle_even_under_a_long_home(mm):
     home = mm.root / ("long" * 30)
     mm.home.rename(home)
     mm.env["MM_HOME"] = str(home)
-    agent = mm.agent(model=BRIEF, systemPrompt="You are a helpful assistant.", tools=[])
+    agent = mm.agent(model=BRIEF, tools=[])
     client = mm.connect(agent, env={"MM_LOCAL_IDLE_SECONDS": 0.1})
     client.socket.settimeout(None)
-    question = "What is the capital of France?"
-    assert "Paris" in client.prompt(client.new_session(), question)["answer"]
+    assert "Paris" in client.prompt(client.new_session(), "Capital of France?")["answer"]
     wait_until(lambda: not loaded(client) and not children(mm, "local.serve"))

@@ -64,7 +64,7 @@ def _subject(span: "Json") -> str:
         case "hook":
             return paint(f"🪝 {detail} · {name}", DIM if span["outcome"] == "pass" else "")
         case "model":
-            return paint(f"model {name}", DIM)
+            return paint(f"model {name} ({detail})" if detail else f"model {name}", DIM)
         case _:
             return words(paint(f"{name}:", BOLD), detail.removeprefix(f"{name} "))
 

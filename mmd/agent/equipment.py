@@ -9,10 +9,10 @@ from mmd.config.values import Agent
 from mmd.messages import join
 from mmd.tools.toolbox import open_toolbox
 
-_DEFAULT_PROMPT = (
-    "You are a helpful assistant working in the user's project folder. "
-    "Use your tools when a request needs them, and answer briefly. "
-    "Paths are relative to that folder: write them as the user does."
+_PROMPT_WITHOUT_TOOLS = "You are a helpful assistant. Answer briefly."
+_PROMPT_WITH_TOOLS = (
+    "You are a helpful assistant. Answer general questions yourself, briefly. "
+    "For the user's files and commands, use your tools, and write paths as the user does."
 )
 
 
@@ -34,7 +34,8 @@ async def equip(work: Work) -> Equipment:
         specs = [tool.spec for tool in toolbox.tools.values()]
         if agent.callees:
             specs.append(ask_spec(agent.callees))
-        prompt = _DEFAULT_PROMPT if agent.system_prompt is None else agent.system_prompt
+        default = _PROMPT_WITH_TOOLS if toolbox.tools else _PROMPT_WITHOUT_TOOLS
+        prompt = default if agent.system_prompt is None else agent.system_prompt
         system = join(prompt, toolbox.instructions, _schema_instructions(agent))
         session.equipment = Equipment(toolbox, system, specs)
     return session.equipment

@@ -19,6 +19,8 @@ IDLE_SECONDS = 600.0
 IDLE_VARIABLE = "MM_LOCAL_IDLE_SECONDS"
 LOAD_SECONDS = 300
 MAX_LOADED = 3
+_SHORT_SPINS = {"GOMP_SPINCOUNT": "1000"}
+"""By default, threads spin so long for each other that one busy core all but stops the model."""
 
 
 def as_served(choice: ModelChoice) -> ModelChoice:
@@ -50,7 +52,7 @@ class _Server:
         self._cleanup.callback(Path(folder, socket).unlink, missing_ok=True)
         self.socket = f"/proc/self/fd/{descriptor}/{socket}"
         command = python_command("mmd.models.local.serve", path, self.name, socket, str(window))
-        place, log = Place(folder, contract.minimal_environment(), umask=0o077), Tail()
+        place, log = Place(folder, contract.minimal_environment() | _SHORT_SPINS, 0o077), Tail()
         self.child, output, unused = await scope.converse(
             command, place, stderr=log, line_limit=4096
         )
