@@ -182,3 +182,19 @@ def test_the_commands_in_the_guide_work(mm, model):
     script = "".join(examples("how-to/continue-and-inspect-sessions.md", "sh"))
     assert "Removed 1 session\n" in mm.command("sh", "-ec", script, status=0).stdout
     assert [len(request.contents("user")) for request in model.requests] == [1, 2, 1, 2, 3]
+
+
+def test_a_closed_session_frees_its_memory_at_once(mm, model):
+    """A reference cycle would keep each of them until the collector's next run."""
+    client = mm.connect(mm.agent(), save=False)
+    model.always("Read.")
+
+    def memory_after(sessions):
+        for _ in range(sessions):
+            client.prompt(session := client.new_session(), "x" * 1_000_000)
+            client.call("session/close", sessionId=session)
+            model.requests.clear()
+        return client.call("_mm/status")["memoryBytes"]
+
+    before = memory_after(5)
+    assert memory_after(40) - before < 20_000_000

@@ -36,10 +36,11 @@ async def send(work: Work, request: Request, purpose: str = "") -> tuple[Reply, 
             thoughts.clear()
         work.budget.require_tokens()
 
-    request = replace(request, before_retry=before_retry)
+    # Under a new name: `estimate` holds `request`, and a cycle would keep the session in memory.
+    retryable = replace(request, before_retry=before_retry)
     with work.step("model", session.record.model, purpose) as step:
         try:
-            reply = await session.model.complete(request, emit)
+            reply = await session.model.complete(retryable, emit)
         except (ContextOverflow, LimitReached):  # turned away unread, or not sent again
             words.clear()
             raise
