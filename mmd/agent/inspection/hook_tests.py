@@ -1,4 +1,4 @@
-"""Runs a file's `hookTests` through the real chain, with no model and no tool."""
+"""Puts each of a file's `hookTests` before its hooks, and compares the outcome."""
 
 import copy
 from typing import Any
