@@ -88,14 +88,21 @@ class Session:
         text = question.encode(errors="surrogateescape").decode(errors="replace")
         if text != question:
             self.on_event({"type": "notice", "text": "bytes that are not UTF-8 were sent as �"})
-        if callee:
-            relay = {"sessionId": self.id, "agent": callee, "prompt": text}
-            self._turn = self.connection.send("_mm/ask", relay)
-        else:
-            prompt = {"sessionId": self.id, "prompt": [{"type": "text", "text": text}]}
-            self._turn = self.connection.send("session/prompt", prompt)
+        method = "_mm/ask" if callee else "session/prompt"
+        blocks = [{"type": "text", "text": text}]
+        params: Json = {"agent": callee, "prompt": text} if callee else {"prompt": blocks}
+        # A Ctrl-C while the question is on its way must wait: the cancel has to follow it.
+        early: list[object] = []
+        self._usual_handler = _signal.signal(_signal.SIGINT, lambda *press: early.append(press))
+        try:
+            self._turn = self.connection.send(method, params | {"sessionId": self.id})
+        except Failure:
+            _signal.signal(_signal.SIGINT, self._usual_handler)
+            raise
         self._cancelled_at = None
-        self._usual_handler = _signal.signal(_signal.SIGINT, lambda *_: self._interrupt(patience))
+        _signal.signal(_signal.SIGINT, lambda *_: self._interrupt(patience))
+        if early:
+            self._interrupt(patience)
 
     @property
     def is_busy(self) -> bool:
