@@ -69,17 +69,22 @@ def test_parallel_relays_share_it_exactly(mm, model, limits, left):
     assert len(model.requests_to("expert")) == left
 
 
-def test_no_request_starts_once_a_parallel_relay_has_spent_it(mm, model):
-    slow = Held(busywork)
+def spend_beside(model, held):
+    """Two parallel relays: one waits for `held`, while the other uses 1,000 tokens."""
 
     def reply(request):
         if request.last == "slow":
-            return slow
-        slow.arrived.wait()
+            return held
+        held.arrived.wait()
         return Answer("Done.", usage=(900, 100))
 
     model.say(calls(ask("expert", "slow"), ask("expert", "costly")))
     model.always(reply, to="expert")
+
+
+def test_no_request_starts_once_a_parallel_relay_has_spent_it(mm, model):
+    slow = Held(busywork)
+    spend_beside(model, slow)
     callees, hooks = {"expert": local(mm, "expert", yolo=True)}, {"postAsk": [mm.hook("after")]}
     agent = mm.agent(yolo=True, limits={"tokens": 1000}, mmConfigs=callees, hooks=hooks)
     process = mm.spawn("mm", agent, "-p", "go")
@@ -171,15 +176,7 @@ def test_the_guide_works_as_written(mm, model):
 
 def test_no_retry_starts_once_a_parallel_relay_has_spent_it(mm, model):
     overloaded = Held(http_error(503))
-
-    def reply(request):
-        if request.last == "slow":
-            return overloaded
-        overloaded.arrived.wait()
-        return Answer("Done.", usage=(900, 100))
-
-    model.say(calls(ask("expert", "slow"), ask("expert", "costly")))
-    model.always(reply, to="expert")
+    spend_beside(model, overloaded)
     callees, hooks = {"expert": local(mm, "expert")}, {"postAsk": [mm.hook("after")]}
     agent = mm.agent(yolo=True, limits={"tokens": 1000}, mmConfigs=callees, hooks=hooks)
     process = mm.spawn("mm", agent, "-p", "go")

@@ -55,8 +55,7 @@ def remember(caller: Session, callee: Callee, conversation: str) -> None:
 
 async def start(session: Session, above: Work | None, *, resumed: bool) -> Report:
     runtime, work = session.runtime, Work.start(session, above)
-    if session.id in runtime.sessions:
-        raise MmError(f"session {session.id} is in use by another client")
+    runtime.require_unused(session.id)
     runtime.sessions[session.id] = session
     try:
         await prepare_hooks(session.agent.hooks, runtime.wasm, session.tree.client.emit)

@@ -27,8 +27,7 @@ async def require_vacant(runtime: Runtime, session_id: str) -> None:
     """A client that has just gone is no obstacle: its session is about to close."""
     if (seat := runtime.seats.get(session_id)) and seat.leaving:
         await seat.vacated.wait()
-    if session_id in runtime.sessions:
-        raise MmError(f"session {session_id} is in use by another client")
+    runtime.require_unused(session_id)
 
 
 class Opening(Struct, frozen=True):

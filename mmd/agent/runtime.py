@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from mmctl import contract
 from mmd.agent.tickets import Tickets
 from mmd.config.loader import Loader
+from mmd.errors import MmError
 from mmd.hooks.wasm.pool import WasmPool
 from mmd.models.pool import Models
 from mmd.peers.pool import PeerPool
@@ -41,6 +42,10 @@ class Runtime:
     @cached_property
     def archive(self) -> Archive:
         return Archive(self.database)
+
+    def require_unused(self, session_id: str) -> None:
+        if session_id in self.sessions:
+            raise MmError(f"session {session_id} is in use by another client")
 
     async def close(self) -> None:
         await asyncio.gather(

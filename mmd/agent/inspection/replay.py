@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack, aclosing
+from contextlib import aclosing
 from typing import TypeVar
 
 import msgspec
@@ -41,15 +41,17 @@ async def replay(
     done, different, failed, shown = 0, 0, 0, time.monotonic()
     # Modules that write nothing cannot tell in which order they ran.
     independent = all(hook.module and not hook.write for hook in hooks)
-    async with bench.scratch(agent, hooks) as scratch, AsyncExitStack() as held:
 
-        async def try_on(event: GuardedEvent) -> tuple[GuardedEvent, str, Trial]:
-            summary = _summary(event.payload)  # before any hook rewrites it
-            below = "asked" in event.payload and event.payload["agent"] != agent.name
-            return event, summary, await scratch.run(event.payload, handed_down if below else hooks)
+    async def try_on(event: GuardedEvent) -> tuple[GuardedEvent, str, Trial]:
+        summary = _summary(event.payload)  # before any hook rewrites it
+        below = "asked" in event.payload and event.payload["agent"] != agent.name
+        return event, summary, await scratch.run(event.payload, handed_down if below else hooks)
 
-        trials = _in_order(try_on, events, _AT_ONCE if independent else 1)
-        async for event, summary, trial in await held.enter_async_context(aclosing(trials)):
+    async with (
+        bench.scratch(agent, hooks) as scratch,
+        aclosing(_in_order(try_on, events, _AT_ONCE if independent else 1)) as trials,
+    ):
+        async for event, summary, trial in trials:
             run = _telling_run(trial)
             now = run.outcome if run else "pass"
             if _differs(event, now, event.decided_by in skipped):
