@@ -60,9 +60,9 @@ def turn_of(lab, client, answer, requests, question="ping", hook_runs=0):
     return run
 
 
-def late_turn(daemon, number, question="ping"):
+def late_turn(daemon, number, question="ping", hello=None):
     """The middle time of the five turns around turn `number` of a conversation."""
-    client = daemon.connect(daemon.agent())
+    client = daemon.connect(daemon.agent(), **hello or {})
 
     def run():
         session, times = client.open(), []

@@ -16,6 +16,7 @@ from mmd.store.database import Database
 from mmd.store.journal import Journal
 from mmd.store.records import SessionRecord, Span
 from tests.support import ROOT, Held, RpcError, call, wait_until
+from tests.support.bounds import start_with
 from tests.support.conversations import fault_in, query, store_of, stored_entries
 
 
@@ -113,6 +114,51 @@ def test_a_full_disk_fails_the_turn_and_damages_nothing(mm, model, reply):
     questions = [entry["text"] for entry in stored_entries(mm, session) if entry["type"] == "user"]
     assert questions == ["One.", "Two.", "Three."]
     assert query(mm, "PRAGMA integrity_check") == [("ok",)]
+
+
+def test_a_question_is_stored_while_the_model_works_on_it(mm, model):
+    client = mm.connect(mm.agent())
+    model.say(Held("Never sent."))
+    client.start_prompt(session := client.new_session(), "Still here?")
+    wait_until(lambda: stored_entries(mm, session) == [{"type": "user", "text": "Still here?"}])
+
+
+def test_a_question_that_is_not_yet_stored_has_a_trace_and_is_stored_with_its_answer(mm, model):
+    start_with(mm, {"store.journal.SOON_SECONDS": 1000})
+    client = mm.connect(mm.agent())
+    model.say("Quick.", held := Held("Slow."))
+    client.prompt(first := client.new_session(), "One.")
+    assert [entry["text"] for entry in stored_entries(mm, first)] == ["One.", "Quick."]
+
+    client.start_prompt(second := client.new_session(), "Two.")
+    wait_until(held.arrived.is_set)
+    (question,) = client.call("_mm/trace", sessionId=second)["spans"]
+    assert (question["detail"], question["outcome"]) == ("Two.", "running")
+
+
+def test_a_relay_is_stored_before_it_leaves(mm, model):
+    start_with(mm, {"store.journal.SOON_SECONDS": 1000})
+    client = mm.connect(mm.agent(yolo=True, mmConfigs={"expert": {"path": mm.agent("expert")}}))
+    model.say(call("ask_agent", agent="expert", prompt="Why?"))
+    model.say(held := Held("Because."), to="expert")
+    client.start_prompt(session := client.new_session(), "Ask.")
+    wait_until(held.arrived.is_set)
+    assert stored_entries(mm, session)[-1]["calls"][0]["name"] == "ask_agent"
+
+
+def test_a_question_that_met_a_full_disk_is_stored_once_there_is_room(mm, model):
+    start_with(mm, {"store.journal.SOON_SECONDS": 0})
+    client = mm.connect(mm.agent())
+    model.say(held := Held("Stored."))
+    session = client.new_session()
+    allow_writes(mm, False)
+    turn = client.start_prompt(session, "One.")
+    wait_until(held.arrived.is_set)
+    assert stored_entries(mm, session) == []
+    allow_writes(mm, True)
+    held.release()
+    client.result(turn)
+    assert [entry["text"] for entry in stored_entries(mm, session)] == ["One.", "Stored."]
 
 
 def test_rm_says_so_when_another_reader_keeps_the_text(mm, model):

@@ -4,6 +4,7 @@ The name of the model in a request says what to reply:
 
     say         "pong"
     slow        "pong", after a second
+    think-N     "pong", after N ms exactly; it serves nobody else meanwhile
     chunks-N    N chunks, in one write
     drip-N      N chunks of Markdown, ten each millisecond
     bash-N      N replies with one bash call each
@@ -19,6 +20,7 @@ import json
 import re
 import resource
 import sys
+import time
 from functools import cache
 
 import uvloop
@@ -156,6 +158,9 @@ class Connection(asyncio.Protocol):
                 self.send(answer("pong"))
             case b"slow":
                 asyncio.get_running_loop().call_later(1, self.send, answer("pong"))
+            case b"think":
+                time.sleep(size / 1000)  # the loop's timers are a millisecond coarse
+                self.send(answer("pong"))
             case b"chunks":
                 self.send(answer("word ", size))
             case b"drip":

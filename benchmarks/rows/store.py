@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 from benchmarks import work
 from benchmarks.daemon import Daemon
@@ -26,9 +27,16 @@ def _multiply(daemon, copies):
 
 def saving(lab):
     daemon = Daemon(lab)
-    saved, unsaved = lab.race(work.turn(daemon), work.turn(daemon, hello={"save": False}))
-    beside = f"the turn with `--no-save`: {duration(unsaved)}"
-    yield under("What the store adds to a new session's turn", saved - unsaved, 0.0003, beside)
+    for label, contestant in {
+        "a new session's turn": partial(work.turn, daemon),
+        "turn 20 of a conversation": partial(work.late_turn, daemon, 20),
+        "a new session's turn, on a server that takes 10 ms": partial(
+            work.turn, daemon, "think-10"
+        ),
+    }.items():
+        saved, unsaved = lab.race(contestant(), contestant(hello={"save": False}), rounds=30)
+        beside = f"with `--no-save`: {duration(unsaved)}"
+        yield under(f"What the store adds to {label}", saved - unsaved, 0.0003, beside)
 
 
 def full_store(lab):

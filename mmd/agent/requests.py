@@ -15,7 +15,10 @@ from mmd.models.base import Reply, Request
 async def send(work: Work, request: Request, purpose: str = "") -> tuple[Reply, Usage]:
     """What the server does not count is estimated, so that a budget holds anyway."""
     session, words = work.session, work.draft
-    session.journal.commit()
+    if session.lineage.chain:
+        session.journal.commit()  # a relay is a call, and so is stored before it runs
+    else:
+        session.journal.commit_soon()
     thoughts: list[str] = []
 
     def emit(event: Event) -> None:

@@ -22,13 +22,15 @@ from mmd.store.migrations import MIGRATIONS, migrate
 T = TypeVar("T")
 Statement = tuple[str, Sequence[Any]]
 
+_PAGE_BYTES = 2048
+"""Of a new store. A commit logs each page that it touches whole, and most add one short row."""
 _COMMITS_PER_CHECKPOINT = 256
-_MAX_LOG_PAGES = 16384
+_MAX_LOG_BYTES = 64 << 20
 """Past this the writer checkpoints by itself, for a log that is never idle never starts over."""
 _LOCK_SECONDS = 5
 _ERASE_SECONDS = 0.002
 """How long deleting goes on before it commits, since a turn may be waiting to write."""
-_MAX_PAGES_TO_REWRITE = 16384
+_MAX_BYTES_TO_REWRITE = 64 << 20
 _STEPS_BETWEEN_LOOKS = 1000
 _TRIES, _SECONDS_BETWEEN_TRIES = 20, 0.05
 
@@ -42,9 +44,12 @@ class Database:
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             os.close(os.open(path, os.O_CREAT, 0o600))
             self._on_loop = self._connect()
+            run = self._on_loop.execute
+            run(f"PRAGMA page_size = {_PAGE_BYTES}")
             migrate(self._on_loop, path)
-            self._on_loop.execute("PRAGMA journal_mode = WAL")
-            self._on_loop.execute(f"PRAGMA wal_autocheckpoint = {_MAX_LOG_PAGES}")
+            run("PRAGMA journal_mode = WAL")
+            ((self._page_bytes,),) = run("PRAGMA page_size")
+            run(f"PRAGMA wal_autocheckpoint = {_MAX_LOG_BYTES // self._page_bytes}")
             self._in_thread = self._connect()
 
     def _connect(self) -> sqlite3.Connection:
@@ -53,7 +58,7 @@ class Database:
         )
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA secure_delete = ON")
-        connection.execute(f"PRAGMA journal_size_limit = {_MAX_LOG_PAGES * 4096}")
+        connection.execute(f"PRAGMA journal_size_limit = {_MAX_LOG_BYTES}")
         return connection
 
     @contextmanager
@@ -67,9 +72,11 @@ class Database:
         self._committing = True
         try:
             with self._explained(), self._on_loop as connection:
-                connection.execute("BEGIN IMMEDIATE")
+                run = connection.cursor().execute
+                run("BEGIN IMMEDIATE")
                 for sql, values in statements:
-                    connection.execute(sql, values)
+                    run(sql, values)
+                run("COMMIT")  # cached, while `with` would parse its own each time
         finally:
             self._committing = False
         self._commits += 1
@@ -135,7 +142,7 @@ class Database:
         connection = self._in_thread
         ((pages,),) = connection.execute("PRAGMA page_count")
         ((free,),) = connection.execute("PRAGMA freelist_count")
-        if pages - free > _MAX_PAGES_TO_REWRITE:
+        if (pages - free) * self._page_bytes > _MAX_BYTES_TO_REWRITE:
             return True
         connection.set_progress_handler(lambda: self._committing, _STEPS_BETWEEN_LOOKS)
         try:

@@ -1,14 +1,20 @@
 """What one tree of sessions writes to the store."""
 
+import asyncio
 import itertools
 import time
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import astuple
 
+from mmd.errors import MmError
 from mmd.messages import Entry
 from mmd.store.database import Database, Statement
 from mmd.store.records import GuardedEvent, SessionRecord, Span
+
+SOON_SECONDS = 0.003
+"""Enough for a request to leave first, so that the commit falls in the wait for the model."""
 
 _SAVE_SESSION = """
     INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
@@ -28,6 +34,7 @@ class Journal:
         self._statements: list[Statement] = []
         self._sessions: dict[str, SessionRecord] = {}
         self._spans: dict[int, Span] = {}
+        self._timer: asyncio.TimerHandle | None = None
         self.span_numbers = itertools.count()
 
     @property
@@ -66,8 +73,20 @@ class Journal:
             values = (session, callee, conversation)
             self._statements.append(("REPLACE INTO remembered VALUES (?, ?, ?)", values))
 
+    def commit_soon(self) -> None:
+        """For changes that nothing waits on. A failure is left for the next commit to report."""
+        if not (self._timer or self.committed):
+            self._timer = asyncio.get_running_loop().call_later(SOON_SECONDS, self._try_commit)
+
+    def _try_commit(self) -> None:
+        with suppress(MmError):
+            self.commit()
+
     def commit(self) -> None:
         """If this fails, the changes stay here, and the next commit tries them again."""
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
         if not self._database or self.committed:
             return
         self._database.commit(

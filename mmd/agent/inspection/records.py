@@ -42,6 +42,8 @@ def _row(record: SessionRecord, running: bool) -> Json:
 async def trace(runtime: Runtime, session_id: str | None) -> Json:
     """The spans of a session and of all below it."""
     archive = runtime.archive
+    if session_id in runtime.sessions:  # its first commit may still be due
+        runtime.sessions[session_id].journal.commit()
     found = [archive.session(session_id)] if session_id else await archive.recent(1)
     if not found:
         raise MmError("there is no stored session yet")
