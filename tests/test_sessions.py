@@ -166,6 +166,25 @@ def test_an_idle_session_leaves_memory_if_the_store_has_it(mm, model, save):
     ]
 
 
+def test_the_memory_of_idle_sessions_goes_back_to_the_system(mm, model):
+    start_with(mm, {"agent.seat.IDLE_SECONDS": 0, "heap.SETTLE_SECONDS": 0})
+    client = mm.connect(mm.agent())
+
+    def memory():
+        return client.call("_mm/status")["memoryBytes"]
+
+    model.say("Warm.", *[held := Held("Read.")] * 200)
+    client.prompt(client.new_session(), "Hello.")
+    before = memory()
+    turns = [client.start_prompt(client.new_session(), "word " * 20_000) for _ in range(200)]
+    wait_until(lambda: len(model.requests) > len(turns))
+    taken = memory() - before
+    held.release()
+    for turn in turns:
+        client.result(turn)
+    wait_until(lambda: memory() - before < taken / 2)
+
+
 def test_a_damaged_message_is_reported_and_can_be_removed(mm, model):
     session = ask(mm, model, mm.agent(), "-p", "One.")
     query(mm, "UPDATE messages SET body = CAST('{' AS BLOB)")

@@ -7,16 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import work
 from benchmarks.daemon import Daemon
-from benchmarks.figures import Figure, check, duration, judged, size, under
+from benchmarks.figures import Figure, check, duration, judged, size, under, within
 
 PER_CONNECTION = 1000
 MODEL_SECONDS = 1
+IDLE_SECONDS = 60
 
 
 def idle(lab):
     daemon, seconds = Daemon(lab), lab.sized(3, 0.1)
     work.turn(daemon)()
-    time.sleep(seconds / 3)
+    time.sleep(seconds)  # it tidies up once, after its last session
     before = daemon.cpu_seconds()
     time.sleep(seconds)
     used = daemon.cpu_seconds() - before
@@ -56,6 +57,23 @@ def sessions(lab):
     yield Figure(f"{count:,} open sessions, one turn each", f"{size(each)} a session")
 
 
+def idle_sessions(lab):
+    daemon, count, length = Daemon(lab), lab.sized(200, 2), 20
+    work.turn(daemon)()
+    client, empty = daemon.connect(daemon.agent()), daemon.memory()
+    opened, question = [client.open() for _ in range(count)], work.prose(10_000)
+    with lab.expecting(count * length):
+        for session in opened * length:
+            check("the answer", client.prompt(session, question)[0], "pong")
+    awake = daemon.memory() - empty
+    time.sleep(lab.sized(IDLE_SECONDS + 5, 0))
+    asleep = daemon.memory() - empty
+    check("the answer", client.prompt(opened[0], "ping")[0], "pong")
+    check("the history came back", lab.tally()[1] > length * len(question), True)
+    label = f"Memory of {count} open sessions of 200 kB, after {IDLE_SECONDS} idle seconds"
+    yield within(label, asleep, "while in use", awake, unit=size)
+
+
 def turns(lab):
     most_memory = 1
     for count in lab.sized((100, 1000, 4000), [100]):
@@ -77,4 +95,4 @@ def turns(lab):
     yield Figure("What runs out first, worked out from these rows", first, "; ".join(rest))
 
 
-ROWS = (idle, sessions, turns)
+ROWS = (idle, sessions, idle_sessions, turns)

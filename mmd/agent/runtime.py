@@ -9,6 +9,7 @@ from mmctl import contract
 from mmd.agent.tickets import Tickets
 from mmd.config.loader import Loader
 from mmd.errors import MmError
+from mmd.heap import Heap
 from mmd.hooks.wasm.pool import WasmPool
 from mmd.models.pool import Models
 from mmd.peers.pool import PeerPool
@@ -33,6 +34,7 @@ class Runtime:
         """Every open session, callees included."""
         self.seats: dict[str, Seat] = {}
         """The sessions that a client drives."""
+        self.heap = Heap(lambda: any(seat.busy for seat in self.seats.values()))
 
     @cached_property
     def database(self) -> Database:

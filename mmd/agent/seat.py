@@ -124,6 +124,7 @@ class Seat:
         finally:
             del self.session.runtime.seats[self.session.id]
             self.vacated.set()
+            self.session.runtime.heap.trim_soon()
 
     async def _run(self, job: _Job, outer_limits: Limits | None = None) -> Result:
         if self.busy or self.leaving:
@@ -189,7 +190,11 @@ class Seat:
     def _rest(self) -> None:
         self._idle.set()
         if not self._borrowed:
-            self._dozing = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.session.doze)
+            self._dozing = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._doze)
+
+    def _doze(self) -> None:
+        self.session.doze()
+        self.session.runtime.heap.trim_soon()
 
 
 def _result(work: Work, outcome: _Outcome) -> Result:
