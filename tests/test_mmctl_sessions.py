@@ -40,6 +40,13 @@ def test_trace_shows_who_asked_whom_and_what_was_stopped(mm, relayed):
     assert untimed(text.partition("\n\n")[2]) in untimed(manual)
 
 
+def test_a_failed_ask_is_listed_with_its_question_as_the_hooks_left_it(mm):
+    hooks = {"preAsk": [mm.hook("mask", {"prompt": "Masked?"})]}
+    file = mm.agent(mmConfigs={"expert": {"path": mm.agent("expert")}}, hooks=hooks)
+    mm.run(file, "--ask", "expert", "Secret?", status=1)
+    assert [session["title"] for session in sessions(mm)] == ["Masked?"]
+
+
 def test_sessions_are_listed_with_their_callees(mm, relayed):
     _, front, expert = mm.ctl("sessions", status=0).stdout.splitlines()
     assert front.startswith(relayed) and front.endswith("Ship it.")

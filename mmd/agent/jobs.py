@@ -39,9 +39,7 @@ async def ask_as_guest(work: Work, callee: str, prompt: str) -> Answer:
 
 async def ask_by_cli(work: Work, callee: str, prompt: str) -> Answer:
     async with work.question() as question:
-        prompt, reply = await relay(question, callee, "cli", prompt)
-        if work.session.relays_only:
-            work.session.entitle(prompt)
+        _, reply = await relay(question, callee, "cli", prompt)
         return reply
 
 

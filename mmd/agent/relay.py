@@ -54,6 +54,8 @@ async def relay(
         if via == "tool" or not before.refusal:  # a person's refused words are not kept
             keep_for_replay(work, before)
         enforce(before, f"{name} was not asked")
+        if work.session.relays_only:
+            work.session.entitle(ask["prompt"])
         if before_leaving:
             await before_leaving()
 
