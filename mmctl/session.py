@@ -8,7 +8,7 @@ from mmctl import contract
 from mmctl.connection import connect, working_directory
 from mmctl.failure import Disconnected, Failure
 from mmctl.options import Arguments
-from mmctl.text import one_line, warn
+from mmctl.text import hook_list, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -145,9 +145,4 @@ def result_of(failure: Failure) -> "Json":
 
 
 def hook_lines(result: "Json") -> list[str]:
-    shown = (run for run in result.get("hooks", ()) if run["display"])
-    return [f"  🪝 {number}. {_describe(run)}" for number, run in enumerate(shown, 1)]
-
-
-def _describe(run: "Json") -> str:
-    return one_line(f"{run['event']} {run['subject'] or ''} · {run['hook']} → {run['outcome']}")
+    return [f"  {line}" for line in hook_list(result.get("hooks", ()))]

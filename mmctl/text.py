@@ -2,6 +2,11 @@
 
 import os
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any
+
 _CONTROLS = (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)
 _BIDI_MARKS = (0x061C, 0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2066, 0x206A))
 # Unicode calls these printable, yet they draw nothing: fillers and variation selectors.
@@ -33,6 +38,17 @@ def inert(text: str) -> str:
 def one_line(text: str) -> str:
     """`text`, inert and on a single line."""
     return " ".join(inert(text).split())
+
+
+def hook_list(runs: "Iterable[Mapping[str, Any]]") -> list[str]:
+    """The lines of `displayHooks`."""
+    shown = enumerate((run for run in runs if run["display"]), 1)
+    return [
+        one_line(
+            f"🪝 {n}. {run['event']} {run['subject'] or ''} · {run['hook']} → {run['outcome']}"
+        )
+        for n, run in shown
+    ]
 
 
 def spelt_out(character: str) -> str | None:

@@ -286,6 +286,17 @@ def test_what_a_hook_did_is_in_the_thread_once(mm, model, edit, event, hook, sto
 
 
 @one_way
+@pytest.mark.parametrize("display", [True, False])
+def test_the_hook_list_follows_the_answer_if_the_file_asks_for_it(mm, model, edit, display):
+    hooks = {"preToolCall": [mm.hook("guard")]}
+    editor = edit(mm.agent(yolo=True, displayHooks=display, hooks=hooks))
+    model.say(call("bash", command="true"), "Done.")
+    editor.prompt(editor.new_session(), "Go.")
+    listed = "\n\n> - 🪝 1. preToolCall bash · guard → pass\n\n" if display else ""
+    assert editor.said() == f"Done.{listed}"
+
+
+@one_way
 def test_a_session_that_cannot_open_says_all_that_it_knows(mm, edit):
     editor = edit(mm.agent(hooks={"sessionStart": [mm.hook("setup", onError="fail", **CRASH)]}))
     code, message = failure_of(editor.new_session)
@@ -331,7 +342,7 @@ def test_the_relay_demo_under_systemd_with_an_approval_a_cancel_and_a_kill(mm, m
         model.say(call("ask_agent", agent="expert", prompt="Is sk-FAKE0000 an inode?"))
         model.say("No, a key.", "The expert says no.")
         assert editor.prompt(session, "What is it?") == "end_turn"
-        assert len(editor.approvals) == 1 and editor.said().endswith("The expert says no.")
+        assert len(editor.approvals) == 1 and "The expert says no.\n\n> - 🪝" in editor.said()
         assert model.requests[1].last.startswith("Is [masked] an inode?")
 
         model.say(call("ask_agent", agent="expert", prompt="Slowly."), held := Held())

@@ -196,7 +196,8 @@ def test_history_keeps_only_what_hooks_let_pass(mm, model, window, flags):
     again.see_last("› plain")
 
 
-def test_a_removed_session_takes_its_questions_out_of_the_history(mm, model, window):
+@pytest.mark.parametrize("remover", ["mmctl", "editor"])
+def test_a_removed_session_takes_its_questions_out_of_the_history(mm, model, window, remover):
     model.always("Noted.")
     for question in ("FIRST-QUESTION", "SECOND-QUESTION"):
         shown = window(mm.agent())
@@ -206,7 +207,10 @@ def test_a_removed_session_takes_its_questions_out_of_the_history(mm, model, win
         assert shown.status() == 0
     wait_until(lambda: not json.loads(mm.ctl("status", "--json").stdout)["sessions"])
     _, first = json.loads(mm.ctl("sessions", "--json").stdout)["sessions"]
-    mm.ctl("rm", first["sessionId"], status=0)
+    if remover == "editor":
+        mm.connect().call("session/delete", sessionId=first["sessionId"])
+    else:
+        mm.ctl("rm", first["sessionId"], status=0)
     assert mm.stored(b"FIRST-QUESTION") == []
     assert mm.home / "state" / "history" in mm.stored(b"SECOND-QUESTION")
     mm.ctl("rm", "--older-than", "0s", status=0)

@@ -7,7 +7,7 @@ from functools import partial
 
 import msgspec
 
-from mmctl import contract
+from mmctl import contract, history_file
 from mmd.agent.client import Settings
 from mmd.agent.opening import Opening, require_vacant
 from mmd.agent.runtime import Runtime
@@ -178,10 +178,11 @@ class Connection:
         if seat.session.agent is not agent:
             presenter.advertise(seat.session.agent)
         summary = replies.summarise(seat, result)
+        if result.answer.error and result.stop_reason not in (None, "cancelled"):
+            presenter.spell_out(result.answer.error)
+        presenter.list_hooks(summary["hooks"])
         if result.stop_reason is None:
             raise failure(summary["error"], summary)
-        if result.answer.error and result.stop_reason != "cancelled":
-            presenter.spell_out(result.answer.error)
         return {"stopReason": result.stop_reason, "_meta": {"mm": summary}}
 
     async def _ask(self, request: params.Ask) -> Json:
@@ -208,5 +209,9 @@ class Connection:
         if record := self._runtime.archive.find(request.session_id):
             if record.parent:
                 raise UsageError(f"session {record.id} is a callee's; remove {record.tree} instead")
+            try:
+                await asyncio.to_thread(history_file.forget, {record.id})
+            except OSError as error:
+                raise MmError(f"cannot edit the terminal's history: {error}") from error
             await self._runtime.archive.remove(record.id)
         return {"_meta": {"mm": {"removed": record is not None}}}

@@ -1,13 +1,16 @@
 """The agent's `Client`, over ACP: one session's updates, approvals and editor files."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
+from mmctl.text import hook_list
 from mmd.agent.client import Approval, Decision
+from mmd.agent.report import HookRecord
 from mmd.agent.session import Session
 from mmd.config.values import Agent
 from mmd.errors import ToolError
@@ -62,6 +65,10 @@ class Presenter:
         """Put in the thread what mm's own clients take from `_meta`."""
         if not self._reads_meta:
             self.emit(Notice(text))
+
+    def list_hooks(self, runs: Sequence[HookRecord]) -> None:
+        if not self._reads_meta and (shown := [run for run in runs if run.display]):
+            self.emit(Notice("\n".join(f"- {line}" for line in hook_list(map(asdict, shown)))))
 
     def advertise(self, agent: Agent) -> None:
         if self._hello.stream:
