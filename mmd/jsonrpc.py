@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -178,8 +179,8 @@ class Peer:
 
     def _receive(self, line: bytes) -> None:
         try:
-            message = msgspec.json.decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            message = _decode(line)
+        except (msgspec.DecodeError, ValueError, RecursionError):
             if self._on_noise:
                 self._on_noise(line)
             else:
@@ -248,3 +249,12 @@ class Peer:
             raise RpcError(INTERNAL_ERROR, "internal error; see `mmctl logs`") from error
         finally:
             self._requests_at_work -= 1
+
+
+def _decode(line: bytes) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except msgspec.DecodeError:
+        # JavaScript can cut an emoji in half. That is valid JSON, which msgspec refuses.
+        text = json.dumps(json.loads(line.decode()), ensure_ascii=False)
+        return msgspec.json.decode(text.encode(errors="replace"))

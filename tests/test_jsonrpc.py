@@ -163,3 +163,10 @@ def test_the_reference_names_every_method():
     source = "".join(path.read_text() for path in (ROOT / "mmd/rpc").glob("*.py"))
     methods = set(re.findall(r'"((?:_mm|session)/\w+)"', source))
     assert {method for method in methods if f"`{method}`" not in page} == set()
+
+
+def test_half_an_emoji_does_not_cost_a_prompt_its_answer(mm, model):
+    model.say("Fine.")
+    client = mm.connect(mm.agent())
+    assert client.prompt(client.new_session(), "cut \ud83d, whole 🙂")["answer"] == "Fine."
+    assert model.requests[-1].last == "cut ?, whole 🙂"
