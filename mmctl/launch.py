@@ -12,9 +12,11 @@ from io import FileIO
 
 from mmctl import contract
 from mmctl.failure import Failure
-from mmctl.locks import daemon_exists, try_lock
+from mmctl.locks import SOCKET_GONE, daemon_exists, try_lock
 
 START_SECONDS = 60
+_LEAVE_SECONDS = 6
+"""A daemon that is stopping holds the lock without a socket, but not for this long."""
 _POLL_SECONDS = 0.005
 _EXIT_SECONDS = 2
 _REASON_BYTES = 4096
@@ -47,8 +49,8 @@ class Launch:
     def _await_daemon(
         self, dial: Callable[[], _socket.socket | None], log: FileIO
     ) -> _socket.socket:
-        deadline = time.monotonic() + START_SECONDS
-        while time.monotonic() < deadline:
+        began, patient = time.monotonic(), True
+        while (waited := time.monotonic() - began) < START_SECONDS:
             # Racing clients take turns by locking the log, so that only one pays for a start.
             my_turn = self._child is None and try_lock(log, fcntl.LOCK_EX)
             if socket := dial():
@@ -56,6 +58,10 @@ class Launch:
             if my_turn and not daemon_exists():
                 self._spawn()
             self._check_child()
+            if patient and waited > _LEAVE_SECONDS:
+                patient = False
+                if daemon_exists() and not os.path.exists(contract.socket_path()):
+                    raise Failure(SOCKET_GONE)
             time.sleep(_POLL_SECONDS)
         raise Failure(f"the daemon did not listen within {START_SECONDS} s; see `mmctl logs`")
 

@@ -5,6 +5,8 @@ from io import FileIO
 
 from mmctl import contract
 
+SOCKET_GONE = "a daemon holds the lock, but its socket is gone; `mmctl stop` ends it"
+
 
 def try_lock(file: FileIO, kind: int) -> bool:
     try:

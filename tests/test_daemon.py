@@ -125,6 +125,7 @@ def test_it_removes_only_its_own_socket(mm):
     mm.ctl("start", status=0)
     mm.socket.unlink()
     assert "socket is gone" in mm.ctl("status", status=1).stderr
+    assert "socket is gone" in mm.run("-p", "Hi.", status=1).stderr
     with socket.socket(socket.AF_UNIX) as successor:
         successor.bind(str(mm.socket))
         mm.ctl("stop", status=0)

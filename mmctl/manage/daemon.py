@@ -9,7 +9,7 @@ from contextlib import suppress
 from mmctl import contract
 from mmctl.connection import connect
 from mmctl.failure import Failure, NotRunning
-from mmctl.locks import daemon_exists
+from mmctl.locks import SOCKET_GONE, daemon_exists
 from mmctl.manage.output import columns, duration, place, show, show_json
 from mmctl.text import one_line, warn
 
@@ -35,7 +35,7 @@ def status(as_json: bool) -> int:
                 show(*_describe(state))
             return 0
     else:
-        warn("mmctl: a daemon holds the lock, but its socket is gone; `mmctl stop` ends it")
+        warn(f"mmctl: {SOCKET_GONE}")
     if as_json:
         show_json({"pid": None, "version": None, "socket": contract.socket_path()})
     else:
