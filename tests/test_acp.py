@@ -230,6 +230,22 @@ def test_an_edit_goes_to_the_editors_buffer(mm, model, edit):
 
 
 @one_way
+def test_a_project_opened_through_a_link_keeps_the_editors_paths(mm, model, edit):
+    mm.write("open.txt", "saved\n")
+    (project := mm.root / "link").symlink_to(mm.cwd)
+    path = str(project / "open.txt")
+    editor = edit(mm.agent(), buffers={path: "unsaved\n"})
+    editor.cwd = str(project)
+    model.say(call("edit", path="open.txt", old="unsaved", new="edited"), "Done.")
+    editor.prompt(editor.new_session(), "Edit it.")
+    assert (editor.buffers, mm.read("open.txt")) == ({path: "edited\n"}, "saved\n")
+    assert editor.approvals[0]["toolCall"]["locations"] == [{"path": path}]
+    (listed,) = editor.run(editor.agent.list_sessions(cwd=editor.cwd)).sessions
+    assert listed.cwd == editor.cwd
+    assert str(mm.cwd) not in json.dumps(editor.updates())
+
+
+@one_way
 def test_the_editors_mcp_servers_are_connected(mm, model, edit):
     editor, script = edit(mm.agent()), str(ROOT / "tests/support/mcp_server.py")
     server = McpServerStdio(name="docs", command=sys.executable, args=[script], env=[])

@@ -142,6 +142,77 @@ def test_rm_by_age_spares_open_sessions(mm, model):
     assert mm.stored(b"OLD") == []
 
 
+def test_a_session_that_one_daemon_has_open_is_left_alone_by_another(mm, model):
+    model.always("Noted.")
+    client, other = mm.connect(mm.agent()), {"MM_SOCKET": str(mm.home / "other.sock")}
+    client.prompt(session := client.new_session(), "One.")
+    for refused in (mm.run("-c", "-p", "Two.", env=other), mm.ctl("rm", session, env=other)):
+        assert refused.returncode == 1 and "in use by a daemon on another" in refused.stderr
+    assert mm.ctl("rm", "--older-than", "0s", env=other).stdout == "Removed 0 sessions\n"
+
+    client.call("session/close", sessionId=session)
+    mm.run("-c", "-p", "Two.", env=other, status=0)
+    assert model.requests[-1].contents("user") == ["One.", "Two."]
+
+
+def test_a_session_follows_its_project_to_a_new_place(mm, model):
+    session = ask(mm, model, mm.agent(), "-p", "One.")
+    moved = mm.cwd.rename(mm.root / "moved")
+    failed = mm.run("--resume", session, "-p", "Two.", cwd=moved, status=2)
+    assert f"mm FILE --resume {session}" in failed.stderr
+
+    model.always("Noted.")
+    resumed = mm.run("agent.yaml", "--resume", session, "-p", "Two.", cwd=moved, status=0)
+    assert "the agent file has changed" in resumed.stderr
+    mm.run("agent.yaml", "-c", "-p", "Three.", cwd=moved, status=0)
+    assert model.requests[-1].contents("user") == ["One.", "Two.", "Three."]
+
+
+def test_a_session_is_not_replayed_in_the_middle_of_its_turn(mm, model):
+    client = mm.connect(mm.agent())
+    model.say(held := Held("Late."))
+    client.start_prompt(session := client.new_session(), "One.")
+    wait_until(held.arrived.is_set)
+    with pytest.raises(RpcError, match="is busy"):
+        client.call("session/load", sessionId=session, cwd=client.cwd)
+
+
+def test_tracing_an_unused_session_stores_nothing(mm):
+    client = mm.connect(mm.agent(hooks={"sessionStart": [mm.hook("setup")]}))
+    mm.ctl("trace", client.new_session(), status=2)
+    assert query(mm, "SELECT * FROM spans") == []
+
+
+@pytest.mark.parametrize(
+    ("event", "field"), [("preGeneration", "prompt"), ("postToolCall", "output")]
+)
+def test_an_agent_that_a_filter_asks_does_not_store_the_text(mm, model, event, field):
+    mm.agent("judge", yolo=True, mmConfigs={"expert": {"path": mm.agent("expert")}})
+    masked = json.dumps({field: "Masked."})
+    hook = {"command": f"mm judge.yaml -p >/dev/null && echo '{masked}'", "timeout": 60}
+    mm.write("notes", "PRIVATE" if field == "output" else "Plain.")
+    model.say(call("bash", command="cat notes"), "Done.")
+    relay = call("ask_agent", agent="expert", prompt="Is PRIVATE private?")
+    model.say(call("bash", command="echo PRIVATE"), relay, "PRIVATE is.", to="judge")
+    model.say("PRIVATE is.", to="expert")
+    question = "PRIVATE" if field == "prompt" else "Read it."
+    mm.run(mm.agent(yolo=True, hooks={event: [hook]}), "-p", question, status=0)
+    assert "PRIVATE" in model.requests_to("judge")[0].text
+    assert mm.stored(b"PRIVATE") == []
+    assert "judge › expert" in mm.ctl("trace", status=0).stdout
+
+
+def test_no_save_holds_for_an_mm_that_a_tool_starts(mm, model):
+    mm.write("notes", "PRIVATE")
+    commands = ["mm helper.yaml --no-save -p <notes", "mm --no-save --ask helper <notes"]
+    model.say(*(call("bash", command=command) for command in commands), "Done.")
+    model.say("Read.", to="helper")
+    mm.run(mm.agent(yolo=True, mmConfigs={"helper": {"path": mm.agent("helper")}}), "-p", "Go.")
+    asked, refused = model.requests[-1].contents("tool")
+    assert asked.strip() == "Read." and "--no-save needs a FILE" in refused
+    assert mm.stored(b"PRIVATE") == []
+
+
 def test_what_a_hook_asked_in_an_unused_session_can_be_removed(mm, model):
     model.say("HELPER answer", to="helper")
     hook = {"command": f"mm {mm.agent('helper')} -p Hello </dev/null >/dev/null"}

@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import resource
+import shutil
 import sqlite3
 import time
 from contextlib import closing
@@ -161,13 +162,26 @@ def test_a_question_that_met_a_full_disk_is_stored_once_there_is_room(mm, model)
     assert [entry["text"] for entry in stored_entries(mm, session)] == ["One.", "Stored."]
 
 
+def test_a_store_that_is_deleted_under_the_daemon_takes_no_more_answers(mm, model):
+    model.always("Noted.")
+    client = mm.connect(mm.agent())
+    client.prompt(session := client.new_session(), "One.")
+    shutil.rmtree(store_of(mm).parent)
+    with pytest.raises(RpcError, match="was deleted or replaced"):
+        client.prompt(session, "Two.")
+    assert "run `mmctl stop`" in mm.run(mm.agent(), "-p", "Hi.", status=1).stderr
+    mm.ctl("stop", status=0)
+    mm.run(mm.agent(), "-p", "Hi.", status=0)
+
+
 def test_rm_says_so_when_another_reader_keeps_the_text(mm, model):
     model.say("Noted.")
     session = json.loads(mm.run(mm.agent(), "-p", "PRIVATE", "--json").stdout)["sessionId"]
     with closing(sqlite3.connect(store_of(mm))) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM messages").fetchall()
-        assert "another program" in mm.ctl("rm", session, status=1).stderr
+        removal = mm.ctl("rm", session, status=1)
+        assert "another program" in removal.stderr and not removal.stdout
     mm.ctl("stop", status=0)
     assert mm.stored(b"PRIVATE") == []
 
@@ -203,6 +217,7 @@ def test_a_removal_leaves_no_scrap_of_rows_that_had_moved(tmp_path):
             journal.add_entry(journal.tree, UserMessage(text))
             journal.commit()
         await Archive(database).prune(time.time(), ids[::2].__contains__)
+        await database.scrub()
         files = b"".join(path.read_bytes() for path in tmp_path.iterdir())
         assert [session for session in ids if f"<{session}>".encode() in files] == ids[::2]
         await database.close()

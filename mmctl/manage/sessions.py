@@ -60,9 +60,9 @@ def remove(ids: list[str], older_than: int | None, as_json: bool) -> int:
         except Failure as failure:
             warn(f"mmctl: {failure.message}")
             status = failure.status
-    history_file.forget(set(removed))  # pruning does not, and the daemon's folder may be another
+    history_file.forget(set(removed))  # the daemon does too, but its state folder may be another
     if as_json:
         show_json({"removed": len(removed)})
-    else:
+    elif removed or not status:
         show(f"Removed {counted(len(removed), 'session')}")
     return status

@@ -67,7 +67,7 @@ async def _open(work: Work, callee: Callee, setup: Setup, memory: Memory | None)
         caller.runtime.archive.find(memory.conversation) if memory and memory.conversation else None
     )
     record = stored or lifecycle.new_record(caller.place, setup.agent, "callee", caller)
-    session = Session(caller.tree, record, caller.place, setup)
+    session = Session(caller.tree, caller.journal, record, caller.place, setup)
     await lifecycle.start(session, work, resumed=stored is not None)
     if memory:
         memory.session = session

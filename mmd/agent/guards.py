@@ -49,7 +49,7 @@ async def consult(
         if hook.module:
             return await run_hook(hook, payload, owner.place, owner.scope, step.clock, runtime.wasm)
         work.doing(f"hook {hook.name}")
-        async with runtime.tickets.issue(step, "hook") as ticket:
+        async with runtime.tickets.issue(step, "hook", private=event.private) as ticket:
             place = owner.place.with_env(ticket.env)
             return await run_hook(
                 hook, payload, place, owner.scope, step.clock, runtime.wasm, sent_back=sent_back

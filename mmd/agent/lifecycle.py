@@ -3,14 +3,12 @@
 import asyncio
 import random
 import time
-from contextlib import suppress
 
 from mmd.agent.guards import consult, enforce
 from mmd.agent.report import Report
 from mmd.agent.session import Lineage, Memory, Session, Setup
 from mmd.agent.work import Work
 from mmd.config.values import Agent, Callee, ModelChoice
-from mmd.errors import MmError
 from mmd.hooks.chain import matching
 from mmd.hooks.runners import prepare_hooks
 from mmd.processes import Place
@@ -55,8 +53,7 @@ def remember(caller: Session, callee: Callee, conversation: str) -> None:
 
 async def start(session: Session, above: Work | None, *, resumed: bool) -> Report:
     runtime, work = session.runtime, Work.start(session, above)
-    runtime.require_unused(session.id)
-    runtime.sessions[session.id] = session
+    runtime.admit(session)
     try:
         await prepare_hooks(session.agent.hooks, runtime.wasm, session.tree.client.emit)
         for notice in session.agent.notices:
@@ -96,8 +93,7 @@ async def close(session: Session, above: Work | None) -> None:
             if verdict.refusal:
                 session.notify(verdict.refusal)
         if above is None and session.record.updated:  # else it was never used, nor stored
-            with suppress(MmError):
-                session.journal.commit()
+            session.journal.try_commit()
     finally:
         _release(session)
 
@@ -116,7 +112,7 @@ def _release_processes(session: Session) -> None:
 
 
 def _release(session: Session) -> None:
-    session.runtime.sessions.pop(session.id, None)
+    session.runtime.dismiss(session)
     session.scope.close()
     _release_processes(session)
     for memory in session.memories.values():

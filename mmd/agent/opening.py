@@ -17,7 +17,7 @@ from mmd.agent.tickets import Ticket
 from mmd.config.values import Agent, McpServer, Team
 from mmd.errors import MmError, UsageError
 from mmd.processes import Place
-from mmd.store.journal import Journal
+from mmd.store.journal import Journal, WordlessJournal
 from mmd.store.records import SessionKind, SessionRecord
 
 _BUILT_IN = Team(Agent("mm"))
@@ -46,6 +46,8 @@ class Opening(Struct, frozen=True):
             if ticket.holder == "hook":
                 raise UsageError("an mm that a hook starts must name its agent file")
             if ticket.holder == "tool" and self.settings.relay_only:
+                if ticket.work.session.journal.saves and not self.settings.save:
+                    raise UsageError("the running agent stores its relays; --no-save needs a FILE")
                 return Seat(ticket.work.session, self.client, self.settings, borrowed=True)
         stored = await self._stored(stored_id)
         team = await self._team(stored)
@@ -73,10 +75,7 @@ class Opening(Struct, frozen=True):
         if named and (not os.path.isabs(named) or "\0" in named):
             raise UsageError(f"the agent file must be an absolute path: {named}")
         if stored:
-            if named and os.path.realpath(named) != os.path.realpath(stored.file or "/"):
-                own = stored.file or "the built-in agent"
-                raise UsageError(f"session {stored.id} belongs to {own}, not to {named}")
-            path = stored.file
+            path = _file_to_resume_with(stored, named)
         elif chosen := named or env.get("MM_CONFIG"):
             path = os.path.join(self.cwd, chosen)
         else:
@@ -94,11 +93,11 @@ class Opening(Struct, frozen=True):
         journal = Journal(runtime.database if settings.save else None, record.tree)
         if stored:
             journal.continue_trace(runtime.database)
-            record.cwd = place.cwd
-        tree = Tree(runtime, self.client, settings, journal, displays_hooks=team.top.display_hooks)
+            record.cwd, record.file = place.cwd, team.top.file
+        tree = Tree(runtime, self.client, settings, displays_hooks=team.top.display_hooks)
         model = await choose_model(runtime, team.top, place, settings.model)
         setup = Setup(team, team.top, model, Lineage(depth=self.depth))
-        return self._session(tree, record, place, setup)
+        return self._session(tree, journal, record, place, setup)
 
     async def _joined(
         self, ticket: Ticket, team: Team, stored: SessionRecord | None, cwd: str
@@ -116,14 +115,21 @@ class Opening(Struct, frozen=True):
         record = stored or lifecycle.new_record(place, team.top, "callee", caller)
         if (top := self.runtime.sessions.get(caller.journal.tree)) and not top.record.updated:
             # A sessionStart hook is asking. Only a stored top session can be found and removed.
-            caller.journal.save_session(top.record)
+            top.journal.save_session(top.record)
+        journal = caller.journal
+        if ticket.private or not self.settings.save:
+            journal = WordlessJournal(journal)
         option = self.settings.model
         model = await choose_model(self.runtime, team.top, place, option, caller.model_choice)
-        return self._session(caller.tree, record, place, Setup(team, team.top, model, lineage))
+        setup = Setup(team, team.top, model, lineage)
+        return self._session(caller.tree, journal, record, place, setup)
 
-    def _session(self, tree: Tree, record: SessionRecord, place: Place, setup: Setup) -> Session:
+    def _session(
+        self, tree: Tree, journal: Journal, record: SessionRecord, place: Place, setup: Setup
+    ) -> Session:
         return Session(
             tree,
+            journal,
             record,
             place,
             setup,
@@ -131,6 +137,21 @@ class Opening(Struct, frozen=True):
             relays_only=self.settings.relay_only,
             model_option=self.settings.model,
         )
+
+
+def _file_to_resume_with(stored: SessionRecord, named: str | None) -> str | None:
+    """Only the user can say that another file takes the place of one that is gone."""
+    if stored.file and not os.path.exists(stored.file):
+        if named is None:
+            raise UsageError(
+                f"the agent file of this session, {stored.file}, is gone; "
+                f"if it has moved, run `mm FILE --resume {stored.id}`"
+            )
+        return named
+    if named and os.path.realpath(named) != os.path.realpath(stored.file or "/"):
+        own = stored.file or "the built-in agent"
+        raise UsageError(f"session {stored.id} belongs to {own}, not to {named}")
+    return stored.file
 
 
 def _real_folder(path: str) -> str:
@@ -144,6 +165,8 @@ def _real_folder(path: str) -> str:
 
 def _tell_changes(session: Session, before: SessionRecord) -> None:
     now = session.record
+    if now.file != before.file:
+        session.notify(f"the agent file has changed from {before.file} to {now.file}")
     if now.model != before.model:
         session.notify(f"the model has changed from {before.model} to {now.model}")
     if now.hooks_digest != before.hooks_digest:

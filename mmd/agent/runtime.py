@@ -49,9 +49,24 @@ class Runtime:
         if session_id in self.sessions:
             raise MmError(f"session {session_id} is in use by another client")
 
+    def admit(self, session: "Session") -> None:
+        self.require_unused(session.id)
+        if _needs_claim(session):
+            self.database.claim(session.id)
+        self.sessions[session.id] = session
+
+    def dismiss(self, session: "Session") -> None:
+        if self.sessions.pop(session.id, None) and _needs_claim(session):
+            self.database.claims.release(session.id)
+
     async def close(self) -> None:
         await asyncio.gather(
             self.peers.close(), self.mcp.close(), self.wasm.close(), self.models.close()
         )
         if "database" in vars(self):
             await self.database.close()
+
+
+def _needs_claim(session: "Session") -> bool:
+    """The claim on a top session covers its callees."""
+    return session.journal.saves and session.record.parent is None

@@ -126,9 +126,12 @@ class Seat:
             self.vacated.set()
             self.session.runtime.heap.trim_soon()
 
-    async def _run(self, job: _Job, outer_limits: Limits | None = None) -> Result:
+    def require_idle(self) -> None:
         if self.busy or self.leaving:
             raise MmError(f"session {self.session.id} is busy; wait for its answer, or cancel it")
+
+    async def _run(self, job: _Job, outer_limits: Limits | None = None) -> Result:
+        self.require_idle()
         ticket = self._ticket()
         work = self._work(ticket, outer_limits)
         with ExitStack() as busy:

@@ -38,11 +38,10 @@ class Tree:
         runtime: Runtime,
         client: Client,
         settings: Settings,
-        journal: Journal,
         *,
         displays_hooks: bool,
     ) -> None:
-        self.runtime, self.client, self.settings, self.journal = runtime, client, settings, journal
+        self.runtime, self.client, self.settings = runtime, client, settings
         self.asking = asyncio.Lock()
         """The user gets one approval at a time."""
         self.granted: defaultdict[str | None, list[AllowRule]] = defaultdict(list)
@@ -98,6 +97,7 @@ class Session:
     def __init__(
         self,
         tree: Tree,
+        journal: Journal,
         record: SessionRecord,
         place: Place,
         setup: Setup,
@@ -108,7 +108,7 @@ class Session:
     ) -> None:
         self.id, self.record = record.id, record
         self.tree, self.place = tree, place
-        self.runtime, self.journal = tree.runtime, tree.journal
+        self.runtime, self.journal = tree.runtime, journal
         self.extra_servers = extra_servers
         self.scope = Scope()
         self.busy = False

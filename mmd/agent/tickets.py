@@ -25,9 +25,11 @@ class Expired(MmError):
 class Ticket:
     """Good for as long as the command that holds it runs."""
 
-    def __init__(self, token: str, work: "Work", holder: Holder) -> None:
+    def __init__(self, token: str, work: "Work", holder: Holder, private: bool) -> None:
         self.env = {TOKEN_VARIABLE: token}
         self.work, self.holder = work, holder
+        self.private = private
+        """Whether its holder was given text that must not be stored."""
         self.guests: set[Seat] = set()
         """Those at work under this ticket."""
 
@@ -40,9 +42,11 @@ class Tickets:
         return f"{DAEMON_MARK}-{os.urandom(16).hex()}"
 
     @asynccontextmanager
-    async def issue(self, work: "Work", holder: Holder, token: str = "") -> AsyncIterator[Ticket]:
+    async def issue(
+        self, work: "Work", holder: Holder, token: str = "", *, private: bool = False
+    ) -> AsyncIterator[Ticket]:
         token = token or self.new_token()
-        ticket = self._valid[token] = Ticket(token, work, holder)
+        ticket = self._valid[token] = Ticket(token, work, holder, private)
         try:
             yield ticket
         finally:

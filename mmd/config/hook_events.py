@@ -16,6 +16,8 @@ class HookEvent(Struct, frozen=True):
     takes_context: bool = True
     subject: Literal["tool", "ask"] | None = None
     """The input whose name a `matcher` is searched in. Its fields are the ones to rewrite."""
+    private: bool = False
+    """Whether its input has text that the store may hold only as the hooks leave it."""
 
     @property
     def guards(self) -> bool:
@@ -38,6 +40,7 @@ EVENTS = {
             inputs=("prompt",),
             actions=("deny",),
             rewrites=("prompt",),
+            private=True,
         ),
         HookEvent(
             "preToolCall",
@@ -52,6 +55,7 @@ EVENTS = {
             "a tool has run",
             inputs=("tool", "path", "output", "error", "durationMs"),
             rewrites=("output",),
+            private=True,
             subject="tool",
         ),
         HookEvent(
@@ -60,6 +64,7 @@ EVENTS = {
             inputs=("ask",),
             actions=("deny",),
             rewrites=("prompt", "transcript"),
+            private=True,
             subject="ask",
         ),
         HookEvent(
@@ -67,6 +72,7 @@ EVENTS = {
             "a relay has answered or failed, and was not cancelled",
             inputs=("ask", "answer", "error", "durationMs"),
             rewrites=("answer",),
+            private=True,
             subject="ask",
         ),
         HookEvent(

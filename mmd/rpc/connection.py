@@ -7,16 +7,16 @@ from functools import partial
 
 import msgspec
 
-from mmctl import contract, history_file
+from mmctl import contract
 from mmd.agent.client import Settings
-from mmd.agent.opening import Opening, require_vacant
+from mmd.agent.opening import Opening
 from mmd.agent.runtime import Runtime
 from mmd.agent.seat import Seat
 from mmd.config.values import Limits
-from mmd.errors import MmError, UnknownSession, UsageError
+from mmd.errors import MmError, UnknownSession
 from mmd.jsonrpc import Handler, Peer
 from mmd.messages import Json, join
-from mmd.rpc import listing, params, replies
+from mmd.rpc import listing, params, removal, replies
 from mmd.rpc.content import prompt_text
 from mmd.rpc.methods import Method, OfSession, failure, handler
 from mmd.rpc.presenter import Presenter
@@ -136,6 +136,7 @@ class Connection:
             error.args = (join(str(error), *presenter.held_notices()),)
             raise
         self._seats[seat.session.id] = seat
+        presenter.know_folder_as(seat.session.place.cwd, request.cwd)
         return seat, presenter
 
     def _opened(self, seat: Seat, presenter: Presenter) -> Json:
@@ -150,6 +151,8 @@ class Connection:
     async def _resume(self, request: params.StoredSession, replay: bool) -> Json:
         session_id = request.session_id
         if seat := self._seats.get(session_id):
+            if replay:  # it would show the running calls as interrupted
+                seat.require_idle()
             presenter = self.presenter()
         else:
             seat, presenter = await self._open(request, session_id)
@@ -205,13 +208,6 @@ class Connection:
         """ACP has this succeed for a session that does not exist."""
         if request.session_id in self._seats:
             await self._close(request)
-        await require_vacant(self._runtime, request.session_id)
-        if record := self._runtime.archive.find(request.session_id):
-            if record.parent:
-                raise UsageError(f"session {record.id} is a callee's; remove {record.tree} instead")
-            try:
-                await asyncio.to_thread(history_file.forget, {record.id})
-            except OSError as error:
-                raise MmError(f"cannot edit the terminal's history: {error}") from error
-            await self._runtime.archive.remove(record.id)
-        return {"_meta": {"mm": {"removed": record is not None}}}
+        return {
+            "_meta": {"mm": {"removed": await removal.remove(self._runtime, request.session_id)}}
+        }

@@ -18,7 +18,7 @@ async def page(archive: Archive, cwd: str | None, file: str | None, cursor: str 
     sessions = [
         {
             "sessionId": record.id,
-            "cwd": record.cwd,
+            "cwd": cwd or record.cwd,  # as the client names it, perhaps through a link
             "title": record.title,
             "updatedAt": datetime.fromtimestamp(record.updated, UTC).isoformat(),
         }

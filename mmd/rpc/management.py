@@ -18,6 +18,7 @@ from mmd.config.values import Team
 from mmd.errors import MmError, UsageError
 from mmd.messages import Json
 from mmd.processes import Place
+from mmd.rpc import removal
 from mmd.rpc.connection import Connection
 from mmd.rpc.methods import Method, OfSession, Params
 
@@ -112,8 +113,7 @@ class Management:
         await seat.interrupt()
 
     async def _prune(self, request: _Prune) -> Json:
-        before, in_use = time.time() - request.older_than_seconds, self._runtime.sessions
-        return {"removed": await self._runtime.archive.prune(before, in_use.__contains__)}
+        return {"removed": await removal.prune(self._runtime, request.older_than_seconds)}
 
     async def _schema(self, request: Params) -> Json:
         return json_schema()

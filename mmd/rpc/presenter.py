@@ -1,6 +1,7 @@
 """The agent's `Client`, over ACP: one session's updates, approvals and editor files."""
 
 import asyncio
+import os
 from collections.abc import Iterable, Sequence
 from typing import Self
 
@@ -44,6 +45,25 @@ class Presenter:
         self.can_read, self.can_write = files.read_text_file, files.write_text_file
         self._session_id: str | None = None
         self._early: list[Event] = []
+        self._alias: tuple[str, str] | None = None
+
+    def know_folder_as(self, real: str, named: str) -> None:
+        """mm resolves links, but an editor knows its buffers by the path that it opened."""
+        if real != named:
+            self._alias = os.path.join(real, ""), named
+
+    def _clients_path(self, path: str) -> str:
+        if self._alias and path.startswith(self._alias[0]):
+            real, named = self._alias
+            return os.path.join(named, path.removeprefix(real))
+        return path
+
+    def _with_clients_paths(self, call: Json) -> Json:
+        if self._alias and "toolCallId" in call:
+            for part in (*call.get("locations", ()), *call.get("content", ())):
+                if "path" in part:
+                    part["path"] = self._clients_path(part["path"])
+        return call
 
     def for_session(self, session_id: str) -> Self:
         self._session_id = session_id
@@ -96,6 +116,7 @@ class Presenter:
 
     def _update(self, update: Json | None) -> None:
         if update:
+            update = self._with_clients_paths(update)
             self._peer.notify("session/update", {"sessionId": self._session_id, "update": update})
 
     async def approve(self, approval: Approval) -> Decision | None:
@@ -112,9 +133,10 @@ class Presenter:
             "title": approval.view.title,
             "reason": approval.demand,
         }
+        call = updates.tool_call(approval.call_id, approval.chain, approval.view)
         request = {
             "sessionId": self._session_id,
-            "toolCall": updates.tool_call(approval.call_id, approval.chain, approval.view),
+            "toolCall": self._with_clients_paths(call),
             "options": [
                 {"optionId": key, "name": name, "kind": kind} for key, name, kind in options
             ],
@@ -137,16 +159,16 @@ class Presenter:
 
     async def read(self, path: str) -> str:
         try:
-            return msgspec.convert(await self._ask_editor("read", path=path), _FileContent).content
+            return msgspec.convert(await self._ask_editor("read", path), _FileContent).content
         except msgspec.ValidationError as error:
             raise ToolError(f"The editor gave no text for {path}.") from error
 
     async def write(self, path: str, text: str) -> None:
-        await self._ask_editor("write", path=path, content=text)
+        await self._ask_editor("write", path, content=text)
 
-    async def _ask_editor(self, verb: str, **params: str) -> object:
+    async def _ask_editor(self, verb: str, path: str, **more: str) -> object:
+        params = {"sessionId": self._session_id, "path": self._clients_path(path), **more}
         try:
-            method = f"fs/{verb}_text_file"
-            return await self._peer.request(method, {"sessionId": self._session_id, **params})
+            return await self._peer.request(f"fs/{verb}_text_file", params)
         except (RpcError, Disconnected) as error:
-            raise ToolError(f"The editor could not {verb} {params['path']}: {error}") from error
+            raise ToolError(f"The editor could not {verb} {path}: {error}") from error

@@ -109,8 +109,8 @@ class Archive:
         return count, read()
 
     async def remove(self, tree: str) -> None:
+        self._database.claim(tree)
         await self._erase([tree])
-        await self._database.scrub()
 
     async def prune(self, before: float, in_use: Callable[[str], bool]) -> list[str]:
         """Remove the trees last used before a time, and name them."""
@@ -119,10 +119,9 @@ class Archive:
             before = page[-1].updated
             # One may have been used while the page was read.
             trees = [top.id for top in page if not in_use(top.id) and self.find(top.id) == top]
+            trees = list(filter(self._database.claims.take, trees))
             await self._erase(trees)
             removed += trees
-        if removed:
-            await self._database.scrub()
         return removed
 
     async def _erase(self, trees: Sequence[str]) -> None:
@@ -132,3 +131,5 @@ class Archive:
             await self._database.erase(_removal([*callees, *((tree, tree) for tree in trees)]))
         finally:
             self._being_removed.difference_update(trees)
+            for tree in trees:
+                self._database.claims.release(tree)

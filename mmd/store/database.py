@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from mmd.errors import MmError
+from mmd.store.claims import Claims
 from mmd.store.migrations import MIGRATIONS, migrate
 
 T = TypeVar("T")
@@ -51,6 +52,7 @@ class Database:
             ((self._page_bytes,),) = run("PRAGMA page_size")
             run(f"PRAGMA wal_autocheckpoint = {_MAX_LOG_BYTES // self._page_bytes}")
             self._in_thread = self._connect()
+            self._file, self.claims = os.stat(path), Claims(f"{path}-claims")
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -68,10 +70,24 @@ class Database:
         except (sqlite3.Error, OSError, UnicodeError, msgspec.DecodeError) as error:
             raise MmError(f"cannot use the session store {self._path}: {error}") from error
 
+    def _require_in_place(self) -> None:
+        """SQLite would go on writing to a file that has been deleted."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(self._path), self._file):
+                return
+        raise OSError("it was deleted or replaced; run `mmctl stop`, then try again")
+
+    def claim(self, session_id: str) -> None:
+        with self._explained():
+            self._require_in_place()
+            if not self.claims.take(session_id):
+                raise MmError(f"session {session_id} is in use by a daemon on another socket")
+
     def commit(self, statements: Iterable[Statement]) -> None:
         self._committing = True
         try:
             with self._explained(), self._on_loop as connection:
+                self._require_in_place()
                 run = connection.cursor().execute
                 run("BEGIN IMMEDIATE")
                 for sql, values in statements:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from mmd.errors import MmError
 from mmd.messages import Entry
@@ -18,9 +18,9 @@ SOON_SECONDS = 0.003
 
 _SAVE_SESSION = """
     INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-    (cwd, agent, model, hooks_digest, title, updated) = (
-        excluded.cwd, excluded.agent, excluded.model, excluded.hooks_digest, excluded.title,
-        excluded.updated
+    (cwd, file, agent, model, hooks_digest, title, updated) = (
+        excluded.cwd, excluded.file, excluded.agent, excluded.model, excluded.hooks_digest,
+        excluded.title, excluded.updated
     )"""
 _SAVE_SPAN = "REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
@@ -74,11 +74,12 @@ class Journal:
             self._statements.append(("REPLACE INTO remembered VALUES (?, ?, ?)", values))
 
     def commit_soon(self) -> None:
-        """For changes that nothing waits on. A failure is left for the next commit to report."""
+        """For changes that nothing waits on."""
         if not (self._timer or self.committed):
-            self._timer = asyncio.get_running_loop().call_later(SOON_SECONDS, self._try_commit)
+            self._timer = asyncio.get_running_loop().call_later(SOON_SECONDS, self.try_commit)
 
-    def _try_commit(self) -> None:
+    def try_commit(self) -> None:
+        """A failure is left for the next commit to report."""
         with suppress(MmError):
             self.commit()
 
@@ -97,3 +98,18 @@ class Journal:
             )
         )
         self._statements, self._sessions, self._spans = [], {}, {}
+
+
+class WordlessJournal(Journal):
+    """For a branch of a tree that must not be stored. The trace gets its steps, with no text."""
+
+    def __init__(self, outer: Journal) -> None:
+        super().__init__(None, outer.tree)
+        self._outer, self.span_numbers = outer, outer.span_numbers
+
+    def save_span(self, span: Span) -> None:
+        detail = "" if span.kind in ("question", "tool") else span.detail
+        self._outer.save_span(replace(span, detail=detail, reason=None))
+
+    def commit(self) -> None:
+        self._outer.commit()

@@ -42,21 +42,26 @@ def _row(record: SessionRecord, running: bool) -> Json:
 async def trace(runtime: Runtime, session_id: str | None) -> Json:
     """The spans of a session and of all below it."""
     archive = runtime.archive
-    if session_id in runtime.sessions:  # its first commit may still be due
-        runtime.sessions[session_id].journal.commit()
+    if session_id:  # its first commit may still be due
+        _catch_up(runtime, session_id)
     found = [archive.session(session_id)] if session_id else await archive.recent(1)
     if not found:
         raise MmError("there is no stored session yet")
     (record,) = found
-    unfinished = "interrupted"
-    if (session := runtime.sessions.get(record.tree)) and session.busy:
-        session.journal.commit()
-        unfinished = "running"
+    unfinished = "running" if _catch_up(runtime, record.tree) else "interrupted"
     spans = await archive.spans(record.tree)
     return {
         "sessionId": record.id,
         "spans": await asyncio.to_thread(_nest, spans, record.id, unfinished),
     }
+
+
+def _catch_up(runtime: Runtime, session_id: str) -> bool:
+    """Whether the session is at work. If so, store what it has done so far."""
+    if not ((session := runtime.sessions.get(session_id)) and session.busy):
+        return False
+    session.journal.try_commit()
+    return True
 
 
 def _nest(spans: Sequence[Span], session_id: str, unfinished: str) -> list[Json]:
