@@ -17,6 +17,7 @@ from mmd.errors import MmError, UnknownSession
 from mmd.jsonrpc import Handler, Peer
 from mmd.messages import Json, join
 from mmd.rpc import listing, params, removal, replies
+from mmd.rpc.alias import FolderAlias
 from mmd.rpc.content import prompt_text
 from mmd.rpc.methods import Method, OfSession, failure, handler
 from mmd.rpc.presenter import Presenter
@@ -136,7 +137,7 @@ class Connection:
             error.args = (join(str(error), *presenter.held_notices()),)
             raise
         self._seats[seat.session.id] = seat
-        presenter.know_folder_as(seat.session.place.cwd, request.cwd)
+        presenter.alias = FolderAlias(seat.session.place.cwd, request.cwd)
         return seat, presenter
 
     def _opened(self, seat: Seat, presenter: Presenter) -> Json:

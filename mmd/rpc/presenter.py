@@ -1,7 +1,6 @@
 """The agent's `Client`, over ACP: one session's updates, approvals and editor files."""
 
 import asyncio
-import os
 from collections.abc import Iterable, Sequence
 from typing import Self
 
@@ -19,6 +18,7 @@ from mmd.events import Activity, CallEnded, Event, Notice, Progress
 from mmd.jsonrpc import Disconnected, Peer, RpcError
 from mmd.messages import Entry, Json
 from mmd.rpc import updates
+from mmd.rpc.alias import FolderAlias
 from mmd.rpc.methods import Params
 from mmd.rpc.params import FileCapabilities, Hello
 from mmd.tools.base import Editor
@@ -45,25 +45,7 @@ class Presenter:
         self.can_read, self.can_write = files.read_text_file, files.write_text_file
         self._session_id: str | None = None
         self._early: list[Event] = []
-        self._alias: tuple[str, str] | None = None
-
-    def know_folder_as(self, real: str, named: str) -> None:
-        """mm resolves links, but an editor knows its buffers by the path that it opened."""
-        if real != named:
-            self._alias = os.path.join(real, ""), named
-
-    def _clients_path(self, path: str) -> str:
-        if self._alias and path.startswith(self._alias[0]):
-            real, named = self._alias
-            return os.path.join(named, path.removeprefix(real))
-        return path
-
-    def _with_clients_paths(self, call: Json) -> Json:
-        if self._alias and "toolCallId" in call:
-            for part in (*call.get("locations", ()), *call.get("content", ())):
-                if "path" in part:
-                    part["path"] = self._clients_path(part["path"])
-        return call
+        self.alias = FolderAlias()
 
     def for_session(self, session_id: str) -> Self:
         self._session_id = session_id
@@ -116,7 +98,7 @@ class Presenter:
 
     def _update(self, update: Json | None) -> None:
         if update:
-            update = self._with_clients_paths(update)
+            update = self.alias.applied(update)
             self._peer.notify("session/update", {"sessionId": self._session_id, "update": update})
 
     async def approve(self, approval: Approval) -> Decision | None:
@@ -136,7 +118,7 @@ class Presenter:
         call = updates.tool_call(approval.call_id, approval.chain, approval.view)
         request = {
             "sessionId": self._session_id,
-            "toolCall": self._with_clients_paths(call),
+            "toolCall": self.alias.applied(call),
             "options": [
                 {"optionId": key, "name": name, "kind": kind} for key, name, kind in options
             ],
@@ -167,7 +149,7 @@ class Presenter:
         await self._ask_editor("write", path, content=text)
 
     async def _ask_editor(self, verb: str, path: str, **more: str) -> object:
-        params = {"sessionId": self._session_id, "path": self._clients_path(path), **more}
+        params = {"sessionId": self._session_id, "path": self.alias.path(path), **more}
         try:
             return await self._peer.request(f"fs/{verb}_text_file", params)
         except (RpcError, Disconnected) as error:
