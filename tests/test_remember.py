@@ -40,7 +40,7 @@ def test_relays_to_it_queue_in_order(mm, model, kind):
 
 
 @pytest.mark.parametrize(
-    "kind, save", [(local, True), (local, False), (joining, True), (remote, False)]
+    "kind, save", [(local, True), (local, False), (joining, True), (remote, True)]
 )
 def test_it_follows_a_reload(mm, model, kind, save):
     client = mm.connect(front(mm, kind(mm, "coder", systemPrompt="old")), save=save)

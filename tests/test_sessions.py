@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import Held, RpcError, call, wait_until
 from tests.support.bounds import start_with
-from tests.support.conversations import fault_in, query
+from tests.support.conversations import fault_in, query, stored_entries
 from tests.support.docs import examples
 
 
@@ -194,11 +194,13 @@ def test_an_agent_that_a_filter_asks_does_not_store_the_text(mm, model, event, f
     model.say(call("bash", command="cat notes"), "Done.")
     relay = call("ask_agent", agent="expert", prompt="Is PRIVATE private?")
     model.say(call("bash", command="echo PRIVATE"), relay, "PRIVATE is.", to="judge")
-    model.say("PRIVATE is.", to="expert")
+    listed = []
+    model.say(lambda _: listed.append(mm.ctl("sessions").stdout) or "PRIVATE is.", to="expert")
     question = "PRIVATE" if field == "prompt" else "Read it."
     mm.run(mm.agent(yolo=True, hooks={event: [hook]}), "-p", question, status=0)
     assert "PRIVATE" in model.requests_to("judge")[0].text
     assert mm.stored(b"PRIVATE") == []
+    assert "running" in listed[0] and "PRIVATE" not in listed[0]
     assert "judge › expert" in mm.ctl("trace", status=0).stdout
 
 
@@ -211,6 +213,40 @@ def test_no_save_holds_for_an_mm_that_a_tool_starts(mm, model):
     asked, refused = model.requests[-1].contents("tool")
     assert asked.strip() == "Read." and "--no-save needs a FILE" in refused
     assert mm.stored(b"PRIVATE") == []
+
+
+def test_a_tool_can_read_another_conversation_but_not_add_to_it(mm, model):
+    other = ask(mm, model, mm.agent(), "-p", "One.")
+    commands = [f"mm --resume {other} {option} -p Two." for option in ("", "--no-save")]
+    model.say(*(call("bash", command=command) for command in commands), "Done.", to="front")
+    model.say("Read.")
+    mm.run(mm.agent("front", yolo=True), "-p", "Go.", status=0)
+    refused, read = model.requests[-1].contents("tool")
+    assert "not part of the running one" in refused and read.strip() == "Read."
+    assert len(stored_entries(mm, other)) == 2
+
+
+def test_no_save_reaches_an_mm_callee_that_has_its_own_daemon(mm, model):
+    command = f"MM_SOCKET={mm.home}/other.sock mm {mm.agent('expert')} --acp"
+    file = mm.agent(mmConfigs={"expert": {"command": command}})
+    model.always("Noted.")
+    mm.run(file, "--no-save", "--ask", "expert", "PRIVATE", status=0)
+    assert mm.stored(b"PRIVATE") == []
+
+
+def test_a_question_that_the_callees_hook_refuses_is_not_stored(mm):
+    deny = mm.hook("guard", {"action": "deny", "reason": "no"})
+    expert = mm.agent("expert", hooks={"preGeneration": [deny]})
+    mm.run(mm.agent(mmConfigs={"expert": {"path": expert}}), "--ask", "expert", "PRIVATE", status=3)
+    assert mm.stored(b"PRIVATE") == []
+
+
+def test_a_remembered_callee_that_has_moved_is_said_to_start_anew(mm, model):
+    model.always("Noted.")
+    for name, options, told in [("old", (), False), ("new", ["-c"], True), ("new", ["-c"], False)]:
+        file = mm.agent(mmConfigs={"expert": {"path": mm.agent(name), "remember": True}})
+        done = mm.run(file, *options, "-p", "/ask-expert Well?", status=0)
+        assert ("starts anew" in done.stderr) == told
 
 
 def test_what_a_hook_asked_in_an_unused_session_can_be_removed(mm, model):

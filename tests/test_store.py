@@ -174,6 +174,24 @@ def test_a_store_that_is_deleted_under_the_daemon_takes_no_more_answers(mm, mode
     mm.run(mm.agent(), "-p", "Hi.", status=0)
 
 
+def test_a_store_that_is_swapped_under_the_daemon_leaves_both_files_whole(mm, model):
+    def titles():
+        return [row["title"] for row in mm.connect().call("_mm/sessions")["sessions"]]
+
+    model.always("Noted.")
+    mm.run(mm.agent(), "-p", "Old.", status=0)
+    mm.ctl("stop", status=0)
+    backup = shutil.copy(store_of(mm), mm.root / "backup")
+    mm.run(mm.agent(), "-p", "New.", status=0)
+    moved = store_of(mm).rename(mm.root / "moved")
+    backup.rename(store_of(mm))
+    mm.ctl("stop", status=0)
+    assert titles() == ["Old."]
+    mm.ctl("stop", status=0)
+    moved.rename(store_of(mm))
+    assert titles() == ["New.", "Old."]
+
+
 def test_rm_says_so_when_another_reader_keeps_the_text(mm, model):
     model.say("Noted.")
     session = json.loads(mm.run(mm.agent(), "-p", "PRIVATE", "--json").stdout)["sessionId"]

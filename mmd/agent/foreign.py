@@ -57,7 +57,8 @@ async def _converse(
 ) -> None:
     work, session, callee = visit.work, visit.work.session, visit.callee
     depth, earlier = session.lineage.depth + 1, memory.conversation if memory else None
-    conversation, is_new = await process.open(keeper, earlier, {"mm": {"depth": depth}})
+    terms = {"depth": depth, "save": session.journal.saves}
+    conversation, is_new = await process.open(keeper, earlier, {"mm": terms})
     if memory and is_new:
         if earlier:
             session.notify(f"{callee.name} could not continue its conversation, and starts anew")

@@ -51,6 +51,16 @@ def remember(caller: Session, callee: Callee, conversation: str) -> None:
     caller.journal.remember(caller.id, key, conversation)
 
 
+def _recall(session: Session) -> None:
+    stored = session.runtime.archive.remembered(session.id)
+    for key, conversation in stored.items():
+        session.memories[key] = Memory(conversation)
+    names = {key.partition(" ")[0] for key in stored}
+    for callee in session.agent.callees.values():
+        if callee.remember and callee.name in names and memory_key(callee) not in stored:
+            session.notify(f"{callee.name} now names another file or command, and starts anew")
+
+
 async def start(session: Session, above: Work | None, *, resumed: bool) -> Report:
     runtime, work = session.runtime, Work.start(session, above)
     runtime.admit(session)
@@ -61,8 +71,7 @@ async def start(session: Session, above: Work | None, *, resumed: bool) -> Repor
         if session.model_choice is FALLBACK_MODEL and not session.relays_only:
             session.notify_once(_FALLBACK_NOTICE)
         if resumed:
-            for key, conversation in runtime.archive.remembered(session.id).items():
-                session.memories[key] = Memory(conversation)
+            _recall(session)
         if matching(session.guards, "sessionStart"):
             source = {"source": "resume" if resumed else "new"}
             verdict = await consult(work, "sessionStart", source)

@@ -119,6 +119,11 @@ class Opening(Struct, frozen=True):
         journal = caller.journal
         if ticket.private or not self.settings.save:
             journal = WordlessJournal(journal)
+        if journal.saves and record.tree != journal.tree:  # neither tree could remove it whole
+            raise UsageError(
+                f"session {record.id} is not part of the running one; "
+                "from a tool or a hook it can only be read, with --no-save"
+            )
         option = self.settings.model
         model = await choose_model(self.runtime, team.top, place, option, caller.model_choice)
         setup = Setup(team, team.top, model, lineage)

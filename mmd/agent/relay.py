@@ -16,7 +16,7 @@ from mmd.config.suggest import nearest
 from mmd.config.values import Callee
 from mmd.errors import MmError, ProcessError, Refused, UsageError
 from mmd.events import Text
-from mmd.hooks.chain import matching
+from mmd.hooks.chain import Verdict, matching
 from mmd.messages import Json, join
 
 Via = Literal["tool", "command", "cli"]
@@ -51,17 +51,17 @@ async def relay(
     with replace(work, speak=speak if streams else None).step("relay", name, via) as work:
         ask = {"agent": name, "via": via, "prompt": prompt, "transcript": transcript}
         before = await consult(work, "preAsk", {"ask": ask})
-        if via == "tool" or not before.refusal:  # a person's refused words are not kept
+        if via == "tool":
             keep_for_replay(work, before)
         enforce(before, f"{name} was not asked")
-        if work.session.relays_only:
-            work.session.entitle(ask["prompt"])
         if before_leaving:
             await before_leaving()
 
         started = time.perf_counter()
         text, failure = await _send(work, agent.callees[name], ask, before.context)
         returned = {"answer": text, "durationMs": round((time.perf_counter() - started) * 1000)}
+        if via != "tool" and not isinstance(failure, Refused):
+            _keep_question(work, before)
         if failure:
             returned["error"] = str(failure)
         after = await consult(work, "postAsk", {"ask": ask, **returned})
@@ -75,6 +75,13 @@ async def relay(
                 raise RelayFailed(error, failure, text, after.context)
             work.end_span(work.span, "failed", error)
         return ask["prompt"], Answer(text, error, after.context or None)
+
+
+def _keep_question(work: Work, verdict: Verdict) -> None:
+    """A person's words are stored only once no hook has refused them, the callee's included."""
+    keep_for_replay(work, verdict)
+    if work.session.relays_only:
+        work.session.entitle(verdict.payload["ask"]["prompt"])
 
 
 async def _send(work: Work, callee: Callee, ask: Json, context: str) -> tuple[str, MmError | None]:

@@ -129,8 +129,10 @@ class Connection:
         if len(self._seats) >= MAX_SESSIONS:
             raise MmError(f"a connection can have {MAX_SESSIONS} open sessions; close some")
         presenter, servers = self.presenter(), [server.value() for server in request.mcp_servers]
-        depth = request.extra("depth", int) or 0
-        opening = Opening(self._runtime, presenter, self.settings, request.cwd, servers, depth)
+        settings, depth = self.settings, request.extra("depth", int) or 0
+        if request.extra("save", bool) is False:
+            settings = msgspec.structs.replace(settings, save=False)
+        opening = Opening(self._runtime, presenter, settings, request.cwd, servers, depth)
         try:
             seat = await opening.open(stored_id)
         except MmError as error:  # there will be no thread to show the notices in

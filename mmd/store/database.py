@@ -182,6 +182,8 @@ class Database:
 
     async def close(self) -> None:
         self._on_loop.close()
-        with suppress(MmError):  # the last connection to close checkpoints
+        with suppress(MmError):  # SQLite leaves the log of a moved file, for the next to replay
+            await self._off_loop(self._truncate_log)
+        with suppress(MmError):
             await self._off_loop(self._in_thread.close)
         self._thread.shutdown(wait=False)

@@ -7,11 +7,16 @@ from collections.abc import Sequence
 from mmd.agent.runtime import Runtime
 from mmd.errors import MmError
 from mmd.messages import Json
+from mmd.store.journal import WordlessJournal
 from mmd.store.records import SessionRecord, Span
 
 
 async def list_sessions(runtime: Runtime, limit: int) -> list[Json]:
-    live = {session.id: session.record for session in runtime.sessions.values() if session.busy}
+    live = {
+        session.id: session.record
+        for session in runtime.sessions.values()
+        if session.busy and not isinstance(session.journal, WordlessJournal)
+    }
     found = {record.id: record for record in await runtime.archive.recent(limit)}
     found |= {record.id: record for record in live.values() if record.parent is None}
     tops = sorted(found.values(), key=lambda record: -record.updated)[:limit]
