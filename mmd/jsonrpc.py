@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -11,6 +10,7 @@ import msgspec
 import structlog
 
 from mmctl.contract import MAX_MESSAGE_BYTES
+from mmd.surrogates import mend_surrogates
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -180,7 +180,7 @@ class Peer:
     def _receive(self, line: bytes) -> None:
         try:
             message = _decode(line)
-        except (msgspec.DecodeError, ValueError, RecursionError):
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             if self._on_noise:
                 self._on_noise(line)
             else:
@@ -255,6 +255,4 @@ def _decode(line: bytes) -> Any:
     try:
         return msgspec.json.decode(line)
     except msgspec.DecodeError:
-        # JavaScript can cut an emoji in half. That is valid JSON, which msgspec refuses.
-        text = json.dumps(json.loads(line.decode()), ensure_ascii=False)
-        return msgspec.json.decode(text.encode(errors="replace"))
+        return msgspec.json.decode(mend_surrogates(line.decode(), "?"))

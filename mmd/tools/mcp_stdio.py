@@ -1,7 +1,6 @@
 """An MCP server as a child. The SDK's own launcher would give it the daemon's environment."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from typing import Any
@@ -13,12 +12,11 @@ from mcp.types import jsonrpc_message_adapter
 from mmctl.contract import MAX_MESSAGE_BYTES
 from mmd.errors import ProcessError
 from mmd.processes import Scope, Sink, describe_exit
+from mmd.surrogates import mend_surrogates
 from mmd.tools.mcp_launch import Launch
 
 _EXIT_SECONDS = 0.5
 TOO_LONG = f"sent a message over the limit of {MAX_MESSAGE_BYTES >> 20} MiB"
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|(?P<half>ud[89a-f]..))", re.IGNORECASE)
 
 Streams = tuple[Any, Any]
 """The SDK's read and write streams, whose types it keeps private."""
@@ -26,8 +24,7 @@ Streams = tuple[Any, Any]
 
 def _message(text: str) -> SessionMessage:
     """Mend the lone surrogates that JavaScript can send, or the reply is dropped as noise."""
-    if _SURROGATE.search(text):
-        text = _ESCAPE.sub(lambda escape: r"\ufffd" if escape["half"] else escape[0], text)
+    text = mend_surrogates(text, "\N{REPLACEMENT CHARACTER}")
     return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
 
 
