@@ -74,6 +74,16 @@ def pid_path() -> str:
     return socket_path() + ".pid"
 
 
+def try_lock(descriptor: int, kind: int) -> bool:
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 def portable_environment() -> dict[str, str]:
     """This process's environment, with mm's own paths made to hold in any directory."""
     env = dict(os.environ)

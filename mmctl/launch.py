@@ -12,7 +12,7 @@ from io import FileIO
 
 from mmctl import contract
 from mmctl.failure import Failure
-from mmctl.locks import SOCKET_GONE, daemon_exists, try_lock
+from mmctl.locks import SOCKET_GONE, daemon_exists
 
 START_SECONDS = 60
 _LEAVE_SECONDS = 6
@@ -52,7 +52,7 @@ class Launch:
         began, patient = time.monotonic(), True
         while (waited := time.monotonic() - began) < START_SECONDS:
             # Racing clients take turns by locking the log, so that only one pays for a start.
-            my_turn = self._child is None and try_lock(log, fcntl.LOCK_EX)
+            my_turn = self._child is None and contract.try_lock(log.fileno(), fcntl.LOCK_EX)
             if socket := dial():
                 return socket
             if my_turn and not daemon_exists():

@@ -8,18 +8,10 @@ from mmctl import contract
 SOCKET_GONE = "a daemon holds the lock, but its socket is gone; `mmctl stop` ends it"
 
 
-def try_lock(file: FileIO, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def daemon_exists() -> bool:
     """Whether a daemon holds the pid file. It may be starting or stopping."""
     try:
         with FileIO(contract.pid_path()) as file:
-            return not try_lock(file, fcntl.LOCK_SH)
+            return not contract.try_lock(file.fileno(), fcntl.LOCK_SH)
     except FileNotFoundError:
         return False

@@ -86,19 +86,11 @@ def _is_personal_group(gid: int) -> bool:
     return gid == user.pw_gid and {group.gr_name, *group.gr_mem} == {user.pw_name}
 
 
-def _try_lock(file: int, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def _take(lock: int, path: str) -> None:
     """Lock the pid file. A client that tests the lock shares it for a moment: wait for that."""
     deadline = time.monotonic() + _PROBE_SECONDS
-    while not _try_lock(lock, fcntl.LOCK_EX):
-        if not _try_lock(lock, fcntl.LOCK_SH):
+    while not contract.try_lock(lock, fcntl.LOCK_EX):
+        if not contract.try_lock(lock, fcntl.LOCK_SH):
             raise MmError(f"a daemon is already running on {path}; see `mmctl status`")
         fcntl.flock(lock, fcntl.LOCK_UN)
         if time.monotonic() > deadline:
