@@ -5,6 +5,7 @@ import os
 from msgspec import Struct
 
 from mmd.messages import Json
+from mmd.tools.paths import relative_to
 
 
 class FolderAlias(Struct, frozen=True):
@@ -13,8 +14,8 @@ class FolderAlias(Struct, frozen=True):
 
     def path(self, real: str) -> str:
         """The path that the client would use."""
-        if self.real != self.named and real.startswith(inside := os.path.join(self.real, "")):
-            return os.path.join(self.named, real.removeprefix(inside))
+        if self.real != self.named and (rest := relative_to(self.real, real)) is not None:
+            return os.path.join(self.named, rest)
         return real
 
     def applied(self, update: Json) -> Json:

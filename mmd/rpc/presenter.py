@@ -69,8 +69,8 @@ class Presenter:
             self.emit(Notice(text))
 
     def list_hooks(self, runs: Sequence[HookRecord]) -> None:
-        if not self._reads_meta and (shown := [run for run in runs if run.display]):
-            self.emit(Notice("\n".join(f"- {line}" for line in hook_list(map(asdict, shown)))))
+        if lines := hook_list(map(asdict, runs)):
+            self.spell_out("\n".join(f"- {line}" for line in lines))
 
     def advertise(self, agent: Agent) -> None:
         if self._hello.stream:
