@@ -14,7 +14,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.model_server import ModelServer
-from tests.support.sandbox import Sandbox
+from tests.support.user import User
 from tests.support.window import Window
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -31,11 +31,11 @@ def model():
 @pytest.fixture
 def mm(model, request):
     """A user whose agents talk to `model`. Their daemon starts with the first command."""
-    with closing(Sandbox(model)) as sandbox:
+    with closing(User(model)) as user:
         if request.node.get_closest_marker("real_model"):
-            sandbox.allow_embedded_model()
-        yield sandbox
-        print(sandbox.log())  # pytest shows it if the test failed
+            user.allow_embedded_model()
+        yield user
+        print(user.log())  # pytest shows it if the test failed
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from tests.support.client import Client, RpcError
 from tests.support.replies import Answer, Call, Held, Raw, call, calls, http_error, sse
-from tests.support.sandbox import ROOT, Sandbox, shared
+from tests.support.user import ROOT, User, shared
 from tests.support.waiting import is_running, wait_until
 
 __all__ = [
@@ -13,7 +13,7 @@ __all__ = [
     "Held",
     "Raw",
     "RpcError",
-    "Sandbox",
+    "User",
     "call",
     "calls",
     "http_error",

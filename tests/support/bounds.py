@@ -5,7 +5,7 @@ import resource
 import sys
 from pathlib import Path
 
-from tests.support.sandbox import ROOT
+from tests.support.user import ROOT
 from tests.support.waiting import wait_until
 
 MEMORY_BYTES = 768 << 20

@@ -7,7 +7,7 @@ import textwrap
 from itertools import zip_longest
 from typing import NamedTuple
 
-from tests.support.sandbox import ROOT
+from tests.support.user import ROOT
 
 DOCS = ROOT / "docs"
 _FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)

@@ -15,7 +15,7 @@ from acp.schema import (
 )
 from jsonschema import Draft202012Validator
 
-from tests.support.sandbox import ROOT
+from tests.support.user import ROOT
 from tests.support.waiting import PATIENCE_SECONDS
 
 _DEFINITIONS = json.loads(

@@ -3,7 +3,7 @@
 An order such as `~sc:postAsk` can stand anywhere in a question, a command or an answer.
 """
 
-from tests.wasm_modules import module
+from tests.support.wasm_modules import module
 
 EVENTS = ["preGeneration", "preToolCall", "postToolCall", "preAsk", "postAsk", "postGeneration"]
 SCRIPT_MISHAPS = {"script crashes": "sc", "script hangs": "sh", "script babbles": "sb"}

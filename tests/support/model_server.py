@@ -59,7 +59,7 @@ class Request:
 class ModelServer:
     """A reply is a string, `Answer`, `Raw`, `Held`, or a function from a `Request` to a reply.
 
-    `to` is a model's name. The sandbox gives each agent a model of the agent's own name.
+    `to` is a model's name. `User` gives each agent a model of the agent's own name.
     """
 
     def __init__(self, tls=None):

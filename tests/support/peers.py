@@ -5,7 +5,7 @@ import shlex
 import sys
 
 from tests.support.replies import call
-from tests.support.sandbox import ROOT
+from tests.support.user import ROOT
 from tests.support.waiting import wait_until
 
 SDK_AGENT = shlex.join([sys.executable, str(ROOT / "tests/fixtures/sdk_agent.py")])

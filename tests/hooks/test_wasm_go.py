@@ -10,7 +10,7 @@ import pytest
 from tests.support import ROOT, call, shared, wait_until
 from tests.support.docs import blocks
 from tests.support.waiting import children
-from tests.wasm_modules import PASS, guarded
+from tests.support.wasm_modules import PASS, guarded
 
 REFUSED = 3
 

@@ -10,7 +10,7 @@ from wasmtime import wat2wasm
 
 from mmd.hooks.wasm.cache import MAX_DISK_FILES
 from tests import wasm_modules as wasm
-from tests.wasm_modules import guarded
+from tests.support.wasm_modules import guarded
 
 BAD_USAGE, REFUSED = 2, 3
 DENY = wasm.replying(action="deny", reason="not today")

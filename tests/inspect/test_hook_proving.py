@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import call, calls, is_running, wait_until
-from tests.wasm_modules import COPY_INPUT, PASS, opening, replying
+from tests.support.wasm_modules import COPY_INPUT, PASS, opening, replying
 
 DENY = {"action": "deny", "reason": "no"}
 OUTSIDE = """

@@ -10,7 +10,7 @@ from mmd.hooks.wasm import cache, crew, pool
 from tests.support import ROOT, call, calls
 from tests.support.docs import DOCS, broken_links, examples, follow
 from tests.support.peers import ask
-from tests.wasm_modules import PASS
+from tests.support.wasm_modules import PASS
 
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md")), *sorted(ROOT.glob("demos/**/*.md"))]
 REFERENCES = [page for page in sorted(DOCS.glob("reference/*.md")) if examples(page, "yaml")]

@@ -13,7 +13,7 @@ from mmd.models import framing
 from mmd.models.anthropic import Anthropic
 from mmd.models.ollama import Ollama
 from mmd.models.openai import OpenAi
-from tests.support import Answer, Call, Raw, shared, sse
+from tests.support import ROOT, Answer, Call, Raw, sse
 from tests.support.dialects import DIALECTS
 
 JSON = {"Content-Type": "application/json"}
@@ -38,7 +38,7 @@ cuts = st.lists(st.integers(1, 300), min_size=1, max_size=20)
 
 
 def capture(name):
-    return shared(f"wire/{name}.response.txt").read_bytes()
+    return (ROOT / f"tests/fixtures/wire/{name}.response.txt").read_bytes()
 
 
 def parse(api, body, sizes=(1 << 20,)):

@@ -12,8 +12,8 @@ import pytest
 from tests.support import call, calls, http_error, shared
 from tests.support.docs import DOCS, blocks, broken_links, examples
 from tests.support.peers import ask
+from tests.support.wasm_modules import COPY_INPUT, PASS, replying
 from tests.support.window import PROMPT
-from tests.wasm_modules import COPY_INPUT, PASS, replying
 
 RELAYS, WASM = shared("guides/relay-hooks.fr.md"), shared("guides/wasm-hooks.fr.md")
 UNAVAILABLE = "The expert agent is unavailable."

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from tests.support.client import RpcError
 from tests.support.replies import call
-from tests.support.sandbox import ROOT
+from tests.support.user import ROOT
 
 REFERENCE = (ROOT / "docs/reference/agent-file.md").read_text()
 CLEAN = """\

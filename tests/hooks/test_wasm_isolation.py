@@ -10,7 +10,7 @@ import pytest
 from tests import wasm_modules as wasm
 from tests.support import is_running, wait_until
 from tests.support.waiting import children
-from tests.wasm_modules import guarded, module
+from tests.support.wasm_modules import guarded, module
 
 REFUSED = 3
 NOT_PERMITTED = "exited with status 63"

@@ -33,7 +33,7 @@ def shared(path):
     return found
 
 
-class Sandbox:
+class User:
     def __init__(self, model):
         self._model = model
         self._clients, self._processes = [], []
@@ -204,7 +204,7 @@ class Sandbox:
             process.kill()
             with suppress(BrokenPipeError), process:
                 pass
-        # A test may have started more daemons, with other homes inside the sandbox.
+        # A test may have started more daemons, with other homes under `root`.
         for pid in filter(None, map(_lock_holder, list(self.root.rglob("*.sock.pid")))):
             _end(pid, signal.SIGTERM)
         self.stop_daemon()

@@ -12,7 +12,7 @@ from tests.support import Answer, Call, Raw, call, is_running, sse, wait_until
 from tests.support.bounds import cap, odd_server
 from tests.support.odd_mcp_server import answer
 from tests.support.tool_user import ToolUser
-from tests.wasm_modules import guarded, module
+from tests.support.wasm_modules import guarded, module
 
 STUCK = {
     "spins": ("while :; do :; done", "timed out"),
