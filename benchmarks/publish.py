@@ -8,7 +8,7 @@ from datetime import date
 from pathlib import Path
 
 from benchmarks import chart, installs
-from mmctl.contract import VERSION
+from mmclient.contract import VERSION
 
 PAGE = installs.ROOT / "docs/explanation/performance.md"
 START, END = "<!-- figures: written by `./run bench --publish` -->", "<!-- end of figures -->"

@@ -6,11 +6,11 @@ import select
 import threading
 from contextlib import suppress
 
-from mmctl.connection import READ_BYTES, connect
-from mmctl.failure import Failure
+from mmclient.connection import READ_BYTES, connect
+from mmclient.failure import Failure
+from mmclient.text import write
 from mmctl.options import Arguments
 from mmctl.session import hello_for
-from mmctl.text import write
 
 
 def bridge(arguments: Arguments) -> int:

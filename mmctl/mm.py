@@ -3,9 +3,10 @@
 import os
 import sys
 
-from mmctl import contract, oneshot, options
-from mmctl.failure import Failure
-from mmctl.text import write
+from mmclient import contract
+from mmclient.failure import Failure
+from mmclient.text import write
+from mmctl import oneshot, options
 
 
 def main() -> None:

@@ -2,11 +2,11 @@
 
 import os
 
-from mmctl.text import one_line, warn, write
+from mmclient.text import one_line, warn, write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mmctl.connection import Json
+    from mmclient.connection import Json
 
 _BAR_CELLS = 20
 

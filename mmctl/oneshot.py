@@ -2,17 +2,17 @@
 
 import os
 
-from mmctl import contract, wire
-from mmctl.failure import Failure
+from mmclient import contract, wire
+from mmclient.failure import Failure
+from mmclient.text import warn, write
 from mmctl.notices import Notices
 from mmctl.options import Arguments
 from mmctl.question import read_question
 from mmctl.session import Session, hello_for, hook_lines, mention_local_agent_file, result_of
-from mmctl.text import warn, write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mmctl.connection import Json
+    from mmclient.connection import Json
 
 _JSON_FIELDS = ("answer", "error", "sessionId", "model", "usage")
 

@@ -5,8 +5,8 @@
 
 import os
 
-from mmctl.contract import BAD_USAGE
-from mmctl.failure import Failure
+from mmclient.contract import BAD_USAGE
+from mmclient.failure import Failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 import os
 import stat
 
-from mmctl import wire
-from mmctl.contract import BAD_USAGE, MAX_MESSAGE_BYTES
-from mmctl.failure import Failure
-from mmctl.text import warn
+from mmclient import wire
+from mmclient.contract import BAD_USAGE, MAX_MESSAGE_BYTES
+from mmclient.failure import Failure
+from mmclient.text import warn
 
 SILENCE_SECONDS = 1
 _READ_BYTES = 1 << 16

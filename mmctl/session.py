@@ -4,17 +4,17 @@ import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`
 import os
 import time
 
-from mmctl import contract
-from mmctl.connection import connect, working_directory
-from mmctl.failure import Disconnected, Failure
+from mmclient import contract
+from mmclient.connection import connect, working_directory
+from mmclient.failure import Disconnected, Failure
+from mmclient.text import hook_list, warn
 from mmctl.options import Arguments
-from mmctl.text import hook_list, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from mmctl.connection import Json
+    from mmclient.connection import Json
 
 _LOCAL_AGENT_FILE = "agent.yaml"
 

@@ -1,6 +1,6 @@
 """Failures that are expected. Each message is written for the user and names the cause."""
 
-from mmctl import contract
+from mmclient import contract
 
 
 class MmError(Exception):
@@ -45,7 +45,11 @@ class CutOff(MmError):
         self.partial = partial
 
 
-class ContextOverflow(MmError):
+class ModelError(MmError):
+    """A model's server failed, or refused the request."""
+
+
+class ContextOverflow(ModelError):
     """The request does not fit the model's context window."""
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import structlog
 
-from mmctl.contract import MAX_MESSAGE_BYTES
+from mmclient.contract import MAX_MESSAGE_BYTES
 from mmd.surrogates import mend_surrogates
 
 PARSE_ERROR = -32700

@@ -6,7 +6,7 @@ import resource
 import signal
 import sys
 
-from mmctl import contract
+from mmclient import contract
 from mmd.errors import MmError
 from mmd.service.address import Address
 

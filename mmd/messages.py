@@ -1,5 +1,6 @@
 """A conversation, in terms that belong to no provider. The store keeps these as JSON."""
 
+import hashlib
 from typing import Any
 
 from msgspec import Struct
@@ -20,6 +21,16 @@ class ToolCall(Struct, frozen=True):
     """As the model wrote them, so not always JSON."""
 
 
+class Image:
+    """A picture that a model can take. The store keeps its bytes once, under its digest."""
+
+    __slots__ = ("data", "digest", "mime_type")
+
+    def __init__(self, mime_type: str, data: bytes, digest: str = "") -> None:
+        self.mime_type, self.data = mime_type, data
+        self.digest = digest or hashlib.sha256(data).hexdigest()
+
+
 class _Message(Struct, frozen=True, omit_defaults=True):
     pass
 
@@ -29,6 +40,7 @@ class UserMessage(_Message, frozen=True, tag="user"):
     """What the user asked; empty when only mm or a hook speaks."""
     context: str = ""
     """What hooks or mm add for the model."""
+    images: tuple[Image, ...] = ()
 
     @property
     def content(self) -> str:
@@ -48,6 +60,7 @@ class ToolResult(_Message, frozen=True, tag="result"):
     call_id: str
     text: str
     failed: bool = False
+    images: tuple[Image, ...] = ()
 
 
 class Summary(_Message, frozen=True, tag="summary"):
@@ -67,21 +80,31 @@ Entry = Message | Summary | Retraction
 
 class Usage(Struct, frozen=True, rename="camel"):
     input_tokens: int = 0
-    """All of the prompt, cached or not."""
+    """The whole prompt, including cache reads and writes."""
     output_tokens: int = 0
+    """The whole reply, including reasoning."""
     cached_tokens: int = 0
+    """The part of the prompt that was read from the provider's cache."""
     estimated: bool = False
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = None
+    """In dollars. None if any of the tokens have no known price."""
 
     @property
     def total(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
+        costs = [usage.cost for usage in (self, other) if usage.total]
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.estimated or other.estimated,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            sum(filter(None, costs), 0.0) if costs and None not in costs else None,
         )
 
 

@@ -11,7 +11,7 @@ from benchmarks.figures import Wrong, check
 from benchmarks.installs import ROOT
 from benchmarks.lab import PIPES
 from benchmarks.soak.server import CALLEES
-from mmctl import contract
+from mmclient import contract
 from tests.support import mishaps
 
 FAULT_SHARE = 0.1

@@ -3,10 +3,10 @@
 import sys
 from importlib import import_module
 
-from mmctl import contract
-from mmctl.failure import Failure
+from mmclient import contract
+from mmclient.failure import Failure
+from mmclient.text import warn
 from mmctl.manage.commands import parse
-from mmctl.text import warn
 
 _CLOSED_PIPE = 141  # what a shell reports for a command that SIGPIPE ended
 

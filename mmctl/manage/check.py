@@ -2,18 +2,18 @@
 
 import os
 
-from mmctl import contract
-from mmctl.connection import connect
-from mmctl.failure import Failure
+from mmclient import contract
+from mmclient.connection import connect
+from mmclient.failure import Failure
+from mmclient.text import inert, one_line, warn
 from mmctl.manage.output import BOLD, GREEN, RED, columns, paint, place, show, show_json, words
 from mmctl.notices import Notices
-from mmctl.text import inert, one_line, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from mmctl.connection import Json
+    from mmclient.connection import Json
 
 
 def schema(as_json: bool) -> None:

@@ -3,8 +3,8 @@
 import argparse
 import re
 
-from mmctl import contract
-from mmctl.failure import Failure
+from mmclient import contract
+from mmclient.failure import Failure
 from mmctl.manage.output import show
 from mmctl.options import suggestion
 

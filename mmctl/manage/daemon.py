@@ -6,16 +6,16 @@ import signal
 import time
 from contextlib import suppress
 
-from mmctl import contract
-from mmctl.connection import connect
-from mmctl.failure import Failure, NotRunning
-from mmctl.locks import SOCKET_GONE, daemon_exists
+from mmclient import contract
+from mmclient.connection import connect
+from mmclient.failure import Failure, NotRunning
+from mmclient.locks import SOCKET_GONE, daemon_exists
+from mmclient.text import one_line, warn
 from mmctl.manage.output import columns, duration, place, show, show_json
-from mmctl.text import one_line, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mmctl.connection import Json
+    from mmclient.connection import Json
 
 _STOP_SECONDS = 15
 _START_PAUSES = (0, 0.01, 0.1, 0.5)

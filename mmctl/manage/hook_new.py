@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import sys
 
-from mmctl import contract
-from mmctl.failure import Failure
+from mmclient import contract
+from mmclient.failure import Failure
+from mmclient.text import warn
 from mmctl.manage.files import create, require_absent, template
 from mmctl.manage.output import show
-from mmctl.text import warn
 
 _INTERPRETERS = {"js": "node", "py": "python3"}
 _GO_TARGET = {"GOOS": "wasip1", "GOARCH": "wasm"}

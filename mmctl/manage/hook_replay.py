@@ -2,7 +2,8 @@
 
 import os
 
-from mmctl.connection import connect
+from mmclient.connection import connect
+from mmclient.text import one_line
 from mmctl.manage.output import (
     DIM,
     RED,
@@ -16,11 +17,10 @@ from mmctl.manage.output import (
     words,
 )
 from mmctl.notices import Notices
-from mmctl.text import one_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mmctl.connection import Json
+    from mmclient.connection import Json
 
 _TEXT_WIDTH = 200
 

@@ -2,16 +2,16 @@
 
 import json
 
-from mmctl import contract
+from mmclient import contract
+from mmclient.text import inert, one_line, warn
 from mmctl.manage.check import for_each_file
 from mmctl.manage.output import GREEN, RED, paint, place, show, show_json
-from mmctl.text import inert, one_line, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from mmctl.connection import Json
+    from mmclient.connection import Json
 
 
 def test(files: list[str], as_json: bool) -> int:

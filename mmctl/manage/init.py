@@ -4,16 +4,16 @@ import json
 import os
 import sys
 
-from mmctl import contract
-from mmctl.connection import Connection, connect
-from mmctl.failure import Failure
+from mmclient import contract
+from mmclient.connection import Connection, connect
+from mmclient.failure import Failure
+from mmclient.text import one_line, warn, write
 from mmctl.manage.files import create, require_absent, template
 from mmctl.manage.output import columns, place, show, show_json
-from mmctl.text import one_line, warn, write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from mmctl.connection import Json
+    from mmclient.connection import Json
 
 
 def init(model: str | None, as_json: bool) -> None:

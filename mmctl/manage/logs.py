@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
-from mmctl import contract
-from mmctl.failure import Failure
+from mmclient import contract
+from mmclient.failure import Failure
+from mmclient.text import inert, warn
 from mmctl.manage import service
 from mmctl.manage.output import show, show_json
-from mmctl.text import inert, warn
 
 _POLL_SECONDS = 0.2
 

@@ -3,7 +3,7 @@
 import os
 import time
 
-from mmctl.text import one_line, write
+from mmclient.text import one_line, write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

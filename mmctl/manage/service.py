@@ -5,8 +5,8 @@ import re
 import sys
 from zlib import crc32
 
-from mmctl import contract
-from mmctl.failure import Failure
+from mmclient import contract
+from mmclient.failure import Failure
 from mmctl.manage.files import template
 from mmctl.manage.output import place, show
 

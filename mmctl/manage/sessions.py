@@ -1,16 +1,16 @@
 """`mmctl sessions`, `cancel` and `rm`."""
 
-from mmctl import contract
-from mmctl.connection import connect
-from mmctl.failure import Failure
+from mmclient import contract
+from mmclient.connection import connect
+from mmclient.failure import Failure
+from mmclient.text import one_line, warn
 from mmctl.manage.output import columns, counted, moment, place, shorten, show, show_json
-from mmctl.text import one_line, warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from mmctl.connection import Json
+    from mmclient.connection import Json
 
 _TITLE_WIDTH = 50
 
@@ -47,7 +47,7 @@ def cancel(session: str) -> None:
 def remove(ids: list[str], older_than: int | None, as_json: bool) -> int:
     if bool(ids) == (older_than is not None):
         raise Failure("name sessions by ID, or give --older-than AGE", contract.BAD_USAGE)
-    from mmctl import history_file  # `sessions` and `cancel` need not wait for `json`
+    from mmclient import history_file  # `sessions` and `cancel` need not wait for `json`
 
     daemon, removed, status = connect({}), [], 0
     if older_than is not None:

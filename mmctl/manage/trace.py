@@ -1,6 +1,6 @@
 """`mmctl trace`: a session as a tree."""
 
-from mmctl.connection import connect
+from mmclient.connection import connect
 from mmctl.manage.output import (
     BOLD,
     DIM,
@@ -20,7 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from mmctl.connection import Json
+    from mmclient.connection import Json
 
 _DETAIL_WIDTH = 60
 _REASON_WIDTH = 200

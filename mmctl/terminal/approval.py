@@ -8,10 +8,10 @@ from typing import Any
 
 from rich.text import Text
 
+from mmclient.text import one_line
 from mmctl.session import Session
 from mmctl.terminal.calls import call_lines, framed
 from mmctl.terminal.screen import Screen
-from mmctl.text import one_line
 
 _LINE_BYTES = 4096
 _PASTE_MARK = re.compile(r"\x1b\[20[01]~")

@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from mmctl import contract
-from mmctl.text import one_line, write
+from mmclient import contract
+from mmclient.text import one_line, write
 
 _CODES = {"bold": "1", "dim": "2", "red": "31", "yellow": "33", "cyan": "36"}
 _WEIGHTS = ("bold", "dim")

@@ -9,8 +9,8 @@ from typing import Any
 from rich.cells import chop_cells
 from rich.text import Text
 
-from mmctl.connection import working_directory
-from mmctl.text import spelt_out
+from mmclient.connection import working_directory
+from mmclient.text import spelt_out
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim cyan", "\\": "dim"}
 

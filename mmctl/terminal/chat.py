@@ -7,13 +7,13 @@ import signal
 import threading
 from typing import Any
 
-from mmctl.failure import Disconnected, Failure
+from mmclient.failure import Disconnected, Failure
+from mmclient.text import inert, one_line, write
 from mmctl.options import suggestion
 from mmctl.session import Session
 from mmctl.terminal.banner import paint, say, show_banner, show_help
 from mmctl.terminal.history import QuestionHistory
 from mmctl.terminal.prompt import KEYS, line_editor
-from mmctl.text import inert, one_line, write
 
 Json = dict[str, Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from prompt_toolkit.history import History
 
-from mmctl import contract, history_file
+from mmclient import contract, history_file
 
 MAX_QUESTION_CHARACTERS = 8000
 _QUESTION_EVENTS = ("preGeneration", "preAsk")

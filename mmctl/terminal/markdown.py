@@ -11,9 +11,9 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
+from mmclient.text import inert
 from mmctl.terminal.inline import styled
 from mmctl.terminal.screen import Screen
-from mmctl.text import inert
 
 MAX_TAIL_CHARACTERS = 1000
 MAX_TABLE_ROWS = 100

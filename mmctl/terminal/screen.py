@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from mmctl.text import write
+from mmclient.text import write
 
 MIN_COLUMNS = 12
 _ERASE_BELOW = "\r\x1b[J"

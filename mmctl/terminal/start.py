@@ -6,12 +6,12 @@ import tty
 from contextlib import ExitStack
 from typing import Any
 
-from mmctl import contract
+from mmclient import contract
+from mmclient.text import write
 from mmctl.notices import Notices
 from mmctl.options import Arguments
 from mmctl.session import Session, hello_for, mention_local_agent_file
 from mmctl.terminal.banner import paint, show_banner
-from mmctl.text import write
 
 Json = dict[str, Any]
 

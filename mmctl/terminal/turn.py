@@ -9,14 +9,14 @@ from typing import Any
 
 from rich.text import Text
 
-from mmctl import contract
+from mmclient import contract
+from mmclient.text import inert, one_line, warn
 from mmctl.notices import progress_line
 from mmctl.session import Session, hook_lines
 from mmctl.terminal.approval import approve
 from mmctl.terminal.calls import diff_lines, diffs_of
 from mmctl.terminal.markdown import MarkdownStream
 from mmctl.terminal.screen import Screen
-from mmctl.text import inert, one_line, warn
 
 Json = dict[str, Any]
 

@@ -12,7 +12,7 @@ from mmd.agent.work import Work
 from mmd.config.values import Callee
 from mmd.errors import MmError
 from mmd.peers.process import AgentProcess, Keeper, Launch
-from mmd.processes import Place
+from mmd.processes import ProcessEnv
 
 
 async def ask(work: Work, callee: Callee, prompt: str, memory: Memory | None) -> str:
@@ -42,7 +42,7 @@ async def ask(work: Work, callee: Callee, prompt: str, memory: Memory | None) ->
         visit.leave()
 
 
-def _launch(callee: Callee, callers: Place) -> Launch:
+def _launch(callee: Callee, callers: ProcessEnv) -> Launch:
     """A `cwd` that is not on this machine is for the far end of a command such as ssh."""
     assert callee.command
     cwd = callee.cwd or callers.cwd

@@ -11,7 +11,7 @@ from mmd.agent.work import Work
 from mmd.config.values import Agent, Callee, ModelChoice
 from mmd.hooks.chain import matching
 from mmd.hooks.runners import prepare_hooks
-from mmd.processes import Place
+from mmd.processes import ProcessEnv
 from mmd.store.records import SessionKind, SessionRecord
 
 FALLBACK_MODEL = ModelChoice("local")
@@ -24,7 +24,7 @@ _FALLBACK_NOTICE = (
 
 
 def new_record(
-    place: Place, agent: Agent, kind: SessionKind, parent: Session | None = None
+    place: ProcessEnv, agent: Agent, kind: SessionKind, parent: Session | None = None
 ) -> SessionRecord:
     # Ids in the order of time keep the writes to each of the store's indexes on one page.
     session_id = f"{time.time_ns() // 1000:x}{random.getrandbits(12):03x}"

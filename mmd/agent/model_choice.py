@@ -1,17 +1,17 @@
 """Which model an agent gets."""
 
-from mmctl import contract
+from mmclient import contract
 from mmd.agent.lifecycle import FALLBACK_MODEL
 from mmd.agent.runtime import Runtime
 from mmd.config.model_choice import parse_model
 from mmd.config.values import Agent, ModelChoice
-from mmd.processes import Place
+from mmd.processes import ProcessEnv
 
 
 async def choose_model(
     runtime: Runtime,
     agent: Agent,
-    place: Place,
+    place: ProcessEnv,
     option: str | None = None,
     callers: ModelChoice | None = None,
 ) -> ModelChoice:

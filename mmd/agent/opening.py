@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mmctl import contract
+from mmclient import contract
 from mmd.agent import lifecycle
 from mmd.agent.client import Client, Settings
 from mmd.agent.model_choice import choose_model
@@ -16,7 +16,7 @@ from mmd.agent.session import Lineage, Session, Setup, Tree
 from mmd.agent.tickets import Ticket
 from mmd.config.values import Agent, McpServer, Team
 from mmd.errors import MmError, UsageError
-from mmd.processes import Place
+from mmd.processes import ProcessEnv
 from mmd.store.journal import Journal, WordlessJournal
 from mmd.store.records import SessionKind, SessionRecord
 
@@ -87,7 +87,7 @@ class Opening(Struct, frozen=True):
         settings, runtime = self.settings, self.runtime
         if stored and stored.parent:
             raise UsageError(f"session {stored.id} is a callee's; its top session is {stored.tree}")
-        place = Place(cwd, settings.env, settings.umask)
+        place = ProcessEnv(cwd, settings.env, settings.umask)
         kind: SessionKind = "ask" if settings.relay_only else "chat"
         record = stored or lifecycle.new_record(place, team.top, kind)
         journal = Journal(runtime.database if settings.save else None, record.tree)
@@ -130,7 +130,7 @@ class Opening(Struct, frozen=True):
         return self._session(caller.tree, journal, record, place, setup)
 
     def _session(
-        self, tree: Tree, journal: Journal, record: SessionRecord, place: Place, setup: Setup
+        self, tree: Tree, journal: Journal, record: SessionRecord, place: ProcessEnv, setup: Setup
     ) -> Session:
         return Session(
             tree,

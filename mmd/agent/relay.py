@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from mmctl import contract
+from mmclient import contract
 from mmd.agent import callees
 from mmd.agent.guards import consult, enforce, keep_for_replay
 from mmd.agent.report import Answer

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from mmctl.contract import minimal_environment
+from mmclient.contract import minimal_environment
 from mmd.agent.guards import consult, enforce
 from mmd.agent.work import Work
 from mmd.errors import MmError
 from mmd.hooks.chain import matching
 from mmd.messages import UserMessage
 from mmd.models.base import Reply
-from mmd.processes import Place, Scope, describe_exit, python_command
+from mmd.processes import ProcessEnv, Scope, describe_exit, python_command
 
 _SCHEMA_RETRIES = 2
 _DENIALS_TO_WORK_ON = 3
@@ -94,7 +94,7 @@ async def _check(text: str, schema: Mapping[str, Any], scope: Scope) -> tuple[st
 
         return await asyncio.to_thread(check, text, schema)
     command, output = python_command("mmd.agent.schema_check"), bytearray()
-    place, job = Place("/", minimal_environment()), msgspec.json.encode([text, schema])
+    place, job = ProcessEnv("/", minimal_environment()), msgspec.json.encode([text, schema])
     try:
         async with asyncio.timeout(_CHECK_SECONDS):
             status = await scope.run(

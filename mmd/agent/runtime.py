@@ -5,7 +5,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from mmctl import contract
+from mmclient import contract
 from mmd.agent.tickets import Tickets
 from mmd.config.loader import Loader
 from mmd.errors import MmError
@@ -15,7 +15,7 @@ from mmd.models.pool import Models
 from mmd.peers.pool import PeerPool
 from mmd.store.archive import Archive
 from mmd.store.database import Database
-from mmd.tools.mcp_pool import McpPool
+from mmd.tools.mcp.pool import McpPool
 
 if TYPE_CHECKING:
     from mmd.agent.seat import Seat

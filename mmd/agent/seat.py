@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
 
-from mmctl import contract
+from mmclient import contract
 from mmd.agent import jobs, lifecycle
 from mmd.agent.budget import Budget
 from mmd.agent.client import Client, Settings

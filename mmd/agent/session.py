@@ -16,7 +16,7 @@ from mmd.events import Chain, Notice, show_chain
 from mmd.hooks.chain import Guard, Owner, guards_in_force
 from mmd.messages import ToolSpec, estimate_tokens
 from mmd.models.endpoint import key_variables
-from mmd.processes import Place, Scope
+from mmd.processes import ProcessEnv, Scope
 from mmd.store.journal import Journal
 from mmd.store.records import SessionRecord
 from mmd.tools.environment import keys_of
@@ -99,7 +99,7 @@ class Session:
         tree: Tree,
         journal: Journal,
         record: SessionRecord,
-        place: Place,
+        place: ProcessEnv,
         setup: Setup,
         *,
         extra_servers: Sequence[McpServer] = (),

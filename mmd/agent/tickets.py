@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Literal
 
-from mmctl.contract import TOKEN_VARIABLE
+from mmclient.contract import TOKEN_VARIABLE
 from mmd.errors import MmError
 from mmd.processes import DAEMON_MARK
 

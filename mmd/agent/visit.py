@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mmctl.contract import MAX_MESSAGE_BYTES
+from mmclient.contract import MAX_MESSAGE_BYTES
 from mmd.agent.approvals import Declined, ask_user
 from mmd.agent.client import Approval
 from mmd.agent.session import excerpt

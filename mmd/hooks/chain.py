@@ -13,7 +13,7 @@ from mmd.config.values import Agent, Hook
 from mmd.errors import ProcessError
 from mmd.hooks.reply import Reply
 from mmd.messages import Json, join
-from mmd.processes import Place, Scope
+from mmd.processes import ProcessEnv, Scope
 
 MAX_CONTEXT_CHARACTERS = 16 << 20
 """From all the hooks of one event."""
@@ -32,7 +32,7 @@ class Owner(Struct, frozen=True):
     """The session that declared a hook. Its hooks run in its place, one at a time."""
 
     agent: Agent
-    place: Place
+    place: ProcessEnv
     scope: Scope
     lock: asyncio.Lock
 

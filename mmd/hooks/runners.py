@@ -14,7 +14,7 @@ from mmd.hooks.reply import Reply, parse_reply
 from mmd.hooks.script import Script
 from mmd.hooks.wasm.pool import WasmPool
 from mmd.messages import Json
-from mmd.processes import Place, Scope, describe_exit
+from mmd.processes import ProcessEnv, Scope, describe_exit
 
 
 async def prepare_hooks(hooks: Iterable[Hook], wasm: WasmPool, emit: Emit) -> None:
@@ -27,7 +27,7 @@ async def prepare_hooks(hooks: Iterable[Hook], wasm: WasmPool, emit: Emit) -> No
 async def run_hook(
     hook: Hook,
     payload: Json,
-    place: Place,
+    place: ProcessEnv,
     scope: Scope,
     clock: Clock,
     wasm: WasmPool,

@@ -9,14 +9,14 @@ from mmd.clock import Clock
 from mmd.config.values import Hook
 from mmd.errors import ProcessError
 from mmd.hooks.reply import MAX_REPLY_BYTES, Finished
-from mmd.processes import Place, Scope, Tail
+from mmd.processes import ProcessEnv, Scope, Tail
 
 
 class Script(Struct, frozen=True):
     """One run of a hook's command, in the session that declared it."""
 
     hook: Hook
-    place: Place
+    place: ProcessEnv
     scope: Scope
     clock: Clock
 

@@ -93,7 +93,7 @@ class Draft(ABC):
             "".join(self.answer), calls, {author: reasoning} if reasoning else None
         )
         counts = msgspec.structs.astuple(self.usage or Usage())
-        credible = all(0 <= count < MAX_TOKENS for count in counts)
+        credible = all(0 <= count < MAX_TOKENS for count in counts[:-1])
         return Reply(message, self.usage if credible else None, self.cut_off)
 
     def _open_call(self, id: str | None, name: str | None) -> PartialCall:

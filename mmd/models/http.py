@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
-from mmctl import contract
+from mmclient import contract
 from mmd.errors import MmError
 from mmd.models import framing
 from mmd.models.endpoint import STALL_VARIABLE, Endpoint

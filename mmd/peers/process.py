@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import Struct, ValidationError
 
-from mmctl import contract
+from mmclient import contract
 from mmd.errors import ProcessError
 from mmd.jsonrpc import Disconnected, Peer, RpcError
 from mmd.messages import Json
 from mmd.peers import wire
-from mmd.processes import Place, Scope, Tail, describe_exit
+from mmd.processes import ProcessEnv, Scope, Tail, describe_exit
 
 _AUTH_REQUIRED = -32000
 _GRACE_SECONDS = 0.4
@@ -23,7 +23,7 @@ Keeper = tuple[str, str]
 
 class Launch(Struct, frozen=True):
     command: str
-    place: Place
+    place: ProcessEnv
     cwd: str
     """Where the agent is told to work, which may be on another machine."""
 

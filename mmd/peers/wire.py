@@ -6,7 +6,7 @@ from typing import Annotated, Any, Protocol
 import msgspec
 from msgspec import Meta, Struct, field
 
-from mmctl import contract
+from mmclient import contract
 from mmd.events import CallView, Diff
 from mmd.jsonrpc import RpcError
 from mmd.messages import Json, Usage

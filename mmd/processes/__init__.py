@@ -2,12 +2,12 @@
 
 from mmd.processes.child import DAEMON_MARK, Child, describe_exit
 from mmd.processes.output import Sink, Tail
-from mmd.processes.scope import Place, Scope, python_command
+from mmd.processes.scope import ProcessEnv, Scope, python_command
 
 __all__ = [
     "DAEMON_MARK",
     "Child",
-    "Place",
+    "ProcessEnv",
     "Scope",
     "Sink",
     "Tail",

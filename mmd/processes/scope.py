@@ -18,15 +18,15 @@ from mmd.processes.output import Pipe, Sink
 _serials = itertools.count()
 
 
-class Place(Struct, frozen=True):
+class ProcessEnv(Struct, frozen=True):
     """Where a session works. All of it comes from the client, none from the daemon."""
 
     cwd: str
     env: Mapping[str, str]
     umask: int = 0o022
 
-    def with_env(self, extra: Mapping[str, str]) -> "Place":
-        return Place(self.cwd, {**self.env, **extra}, self.umask)
+    def with_env(self, extra: Mapping[str, str]) -> "ProcessEnv":
+        return ProcessEnv(self.cwd, {**self.env, **extra}, self.umask)
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -51,7 +51,7 @@ class Scope:
     def spawn(
         self,
         command: Sequence[str],
-        place: Place,
+        place: ProcessEnv,
         *,
         stdin: int = subprocess.DEVNULL,
         stdout: int | Sink = subprocess.DEVNULL,
@@ -88,7 +88,7 @@ class Scope:
     async def run(
         self,
         command: Sequence[str],
-        place: Place,
+        place: ProcessEnv,
         *,
         stdin: bytes | None = None,
         stdout: Sink,
@@ -123,7 +123,7 @@ class Scope:
         return status
 
     async def converse(
-        self, command: Sequence[str], place: Place, *, stderr: int | Sink, line_limit: int
+        self, command: Sequence[str], place: ProcessEnv, *, stderr: int | Sink, line_limit: int
     ) -> tuple[Child, asyncio.StreamReader, asyncio.StreamWriter]:
         """Start a child to talk to over its stdin and stdout. Close the writer when done."""
         child_stdin, requests = os.pipe()

@@ -5,7 +5,7 @@ import os
 from msgspec import Struct
 
 from mmd.messages import Json
-from mmd.tools.paths import relative_to
+from mmd.paths import relative_to
 
 
 class FolderAlias(Struct, frozen=True):

@@ -7,7 +7,7 @@ from functools import partial
 
 import msgspec
 
-from mmctl import contract
+from mmclient import contract
 from mmd.agent.client import Settings
 from mmd.agent.opening import Opening
 from mmd.agent.runtime import Runtime

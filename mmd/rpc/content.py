@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from mmctl.contract import MAX_MESSAGE_BYTES
+from mmclient.contract import MAX_MESSAGE_BYTES
 from mmd.errors import ToolError, UsageError
 from mmd.messages import join
 from mmd.tools import disk

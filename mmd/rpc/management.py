@@ -9,7 +9,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from mmctl import contract
+from mmclient import contract
 from mmd.agent.inspection import check, hook_tests, records, replay
 from mmd.agent.inspection.bench import Bench
 from mmd.agent.runtime import Runtime
@@ -17,7 +17,7 @@ from mmd.config.schema import json_schema
 from mmd.config.values import Team
 from mmd.errors import MmError, UsageError
 from mmd.messages import Json
-from mmd.processes import Place
+from mmd.processes import ProcessEnv
 from mmd.rpc import removal
 from mmd.rpc.connection import Connection
 from mmd.rpc.methods import Method, OfSession, Params
@@ -128,7 +128,7 @@ class Management:
 
     def _bench(self) -> Bench:
         settings, emit = self._connection.settings, self._connection.presenter().emit
-        place = Place(self._connection.hello.cwd, settings.env, settings.umask)
+        place = ProcessEnv(self._connection.hello.cwd, settings.env, settings.umask)
         return Bench(self._runtime, place, emit)
 
     async def _check(self, request: _OfFile) -> Json:

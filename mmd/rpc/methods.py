@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from mmctl import contract
+from mmclient import contract
 from mmd.errors import MmError, UnknownSession
 from mmd.jsonrpc import INVALID_PARAMS, Handler, RpcError
 from mmd.messages import Json

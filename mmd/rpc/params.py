@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from mmctl import contract
+from mmclient import contract
 from mmd.agent.client import Settings
 from mmd.config.values import McpServer
 from mmd.errors import UsageError

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from mmctl.text import hook_list
+from mmclient.text import hook_list
 from mmd.agent.client import Approval, Decision
 from mmd.agent.report import HookRecord
 from mmd.agent.session import Session

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from mmctl import history_file
+from mmclient import history_file
 from mmd.agent.opening import require_vacant
 from mmd.agent.runtime import Runtime
 from mmd.errors import MmError, UsageError

@@ -4,7 +4,7 @@ from collections import Counter
 
 import msgspec
 
-from mmctl import contract
+from mmclient import contract
 from mmd.agent.report import Result
 from mmd.agent.seat import Seat
 from mmd.agent.session import Session

@@ -9,7 +9,7 @@ import stat
 import time
 from contextlib import ExitStack, suppress
 
-from mmctl import contract
+from mmclient import contract
 from mmd.errors import MmError
 from mmd.service import systemd
 

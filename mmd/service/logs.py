@@ -10,7 +10,7 @@ from collections.abc import MutableMapping
 from contextlib import suppress
 from typing import Any
 
-from mmctl import contract
+from mmclient import contract
 from mmd.service import systemd
 
 MAX_LOG_BYTES = 1 << 20

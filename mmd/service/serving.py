@@ -13,7 +13,7 @@ import msgspec
 import structlog
 import uvloop
 
-from mmctl import contract
+from mmclient import contract
 from mmd.jsonrpc import INTERNAL_ERROR
 from mmd.rpc.server import Server
 from mmd.service import systemd

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from mmd.errors import ProcessError, ToolError
 from mmd.messages import Json
-from mmd.processes import Place, Scope, describe_exit
+from mmd.processes import ProcessEnv, Scope, describe_exit
 from mmd.tools.arguments import describe, parse
 from mmd.tools.base import Action, Invocation, Output
 from mmd.tools.excerpt import Excerpt
@@ -32,11 +32,11 @@ class _Arguments(Struct):
 class Bash:
     spec = describe("bash", "Run a shell command. timeout is in seconds.", _Arguments)
 
-    def __init__(self, scope: Scope, make_place: Callable[[], Place]) -> None:
+    def __init__(self, scope: Scope, make_place: Callable[[], ProcessEnv]) -> None:
         self._scope, self._make_place = scope, make_place
 
     @cached_property
-    def _place(self) -> Place:
+    def _place(self) -> ProcessEnv:
         return self._make_place()
 
     def plan(self, arguments: Json) -> Action:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from mmd.config.values import Agent, McpServer, Team
-from mmd.processes import Place
+from mmd.processes import ProcessEnv
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRET_NAME = re.compile(r"[_-](KEY|TOKEN)$|SECRET|PASSWORD", re.IGNORECASE)
@@ -43,7 +43,9 @@ def keys_of(team: Team) -> frozenset[str]:
     return frozenset(names)
 
 
-def without_secrets(place: Place, hidden: Collection[str], passed: Collection[str]) -> Place:
+def without_secrets(
+    place: ProcessEnv, hidden: Collection[str], passed: Collection[str]
+) -> ProcessEnv:
     """Leave out `hidden`, their copies and what looks like a secret, but for `passed` globs."""
 
     def is_passed(name: str) -> bool:
@@ -55,7 +57,7 @@ def without_secrets(place: Place, hidden: Collection[str], passed: Collection[st
         for name, value in place.env.items()
         if not (name in hidden or value in keys or _SECRET_NAME.search(name)) or is_passed(name)
     }
-    return Place(place.cwd, env, place.umask)
+    return ProcessEnv(place.cwd, env, place.umask)
 
 
 def _without_passwords(name: str, value: str) -> str:

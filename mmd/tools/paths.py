@@ -4,7 +4,7 @@ import os
 from fnmatch import fnmatchcase
 
 from mmd.errors import ToolError
-from mmd.processes import Place
+from mmd.processes import ProcessEnv
 
 MAX_PATH_CHARACTERS = 4096
 _SECRET_NAMES = (
@@ -13,7 +13,7 @@ _SECRET_NAMES = (
 )
 
 
-def resolve(path: str, place: Place) -> str:
+def resolve(path: str, place: ProcessEnv) -> str:
     """An absolute path with no link in it. The file need not exist."""
     if not path or "\0" in path or len(path) > MAX_PATH_CHARACTERS:
         raise ToolError("`path` is not the name of a file")
@@ -25,12 +25,6 @@ def resolve(path: str, place: Place) -> str:
         raise ToolError(f"{path} is a link to a name that is not UTF-8") from error
     except (OSError, RecursionError) as error:
         raise ToolError(f"the links in {path} cannot be followed") from error
-
-
-def relative_to(folder: str, path: str) -> str | None:
-    """The rest of `path` if it lies inside `folder`. Both are resolved."""
-    prefix = os.path.join(folder, "")
-    return path.removeprefix(prefix) if path.startswith(prefix) else None
 
 
 def is_named_like_a_secret(path: str) -> bool:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from mmd.errors import ToolError
 from mmd.events import Emit, Notice
 from mmd.messages import join
-from mmd.tools.paths import relative_to
+from mmd.paths import relative_to
 from mmd.tools.skills import find_skills, read_markdown, shown
 
 MAX_GUIDE_CHARACTERS = 100_000

@@ -7,14 +7,14 @@ from msgspec import Struct
 
 from mmd.config.values import Agent, McpServer
 from mmd.events import Emit
-from mmd.processes import Place, Scope
+from mmd.processes import ProcessEnv, Scope
 from mmd.tools.base import Editor, Tool
 from mmd.tools.bash import Bash
 from mmd.tools.environment import without_secrets
 from mmd.tools.files import Edit, Read, Write
-from mmd.tools.mcp_launch import plan_launch
-from mmd.tools.mcp_pool import McpPool
-from mmd.tools.mcp_tools import open_mcp_tools
+from mmd.tools.mcp.launch import plan_launch
+from mmd.tools.mcp.pool import McpPool
+from mmd.tools.mcp.tools import open_mcp_tools
 from mmd.tools.project import open_project
 from mmd.tools.workspace import Workspace
 
@@ -27,7 +27,7 @@ class Toolbox(Struct):
 
 async def open_toolbox(
     agent: Agent,
-    place: Place,
+    place: ProcessEnv,
     scope: Scope,
     *,
     mcp: McpPool,

@@ -10,10 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mmd.errors import ToolError
-from mmd.processes import Place
+from mmd.paths import relative_to
+from mmd.processes import ProcessEnv
 from mmd.tools import disk
 from mmd.tools.base import Editor
-from mmd.tools.paths import relative_to
 from mmd.tools.text import Encoding, decode, with_newlines
 
 
@@ -33,7 +33,9 @@ def _load(path: str) -> Version:
 
 
 class Workspace:
-    def __init__(self, place: Place, editor: Editor | None, skill_folders: Sequence[str]) -> None:
+    def __init__(
+        self, place: ProcessEnv, editor: Editor | None, skill_folders: Sequence[str]
+    ) -> None:
         self.place, self._editor, self._skill_folders = place, editor, skill_folders
         self._lines_seen: dict[str, tuple[int, float]] = {}
 

@@ -6,7 +6,7 @@ import atheris
 
 name, *options = sys.argv[1:] or [""]
 libraries = ["ruamel"] if name in ("agent-file", "skill") else []  # slow to instrument
-with atheris.instrument_imports(include=["mmd", "mmctl", *libraries]):
+with atheris.instrument_imports(include=["mmclient", "mmctl", "mmd", *libraries]):
     from tests.fuzz.targets import TARGETS
 
 if name not in TARGETS:

@@ -9,8 +9,8 @@ from functools import partial
 
 import msgspec
 
+from mmclient.failure import Failure
 from mmctl import options
-from mmctl.failure import Failure
 from mmd.config.agents import AgentReader
 from mmd.config.hook_events import EVENTS
 from mmd.config.sources import Source, Sources

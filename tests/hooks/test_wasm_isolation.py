@@ -7,8 +7,8 @@ import stat
 
 import pytest
 
-from tests import wasm_modules as wasm
 from tests.support import is_running, wait_until
+from tests.support import wasm_modules as wasm
 from tests.support.waiting import children
 from tests.support.wasm_modules import guarded, module
 

@@ -9,7 +9,7 @@ import pytest
 from wasmtime import wat2wasm
 
 from mmd.hooks.wasm.cache import MAX_DISK_FILES
-from tests import wasm_modules as wasm
+from tests.support import wasm_modules as wasm
 from tests.support.wasm_modules import guarded
 
 BAD_USAGE, REFUSED = 2, 3

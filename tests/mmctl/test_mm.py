@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmctl import contract, options, wire
+from mmclient import contract, wire
+from mmctl import options
 from tests.support import ROOT, Answer, Held, call, http_error, wait_until
 
 JSON_KEYS = {"answer", "error", "sessionId", "model", "usage", "hooks"}
@@ -223,7 +224,7 @@ def test_a_daemon_that_cannot_start_gives_its_reason(mm):
 
 def another_installation(mm, **changes):
     """The environment in which `mm` is a copy, with some constants of its contract changed."""
-    copy = shutil.copytree(ROOT / "mmctl", mm.root / "other" / "mmctl")
+    copy = shutil.copytree(ROOT / "mmclient", mm.root / "other" / "mmclient")
     with (copy / "contract.py").open("a") as file:
         file.writelines(f"{name} = {value!r}\n" for name, value in changes.items())
     return {"PYTHONPATH": copy.parent}

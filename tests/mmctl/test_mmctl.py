@@ -7,7 +7,7 @@ import signal
 import pexpect
 import pytest
 
-from mmctl import contract
+from mmclient import contract
 from tests.support import Held, is_running, wait_until
 
 

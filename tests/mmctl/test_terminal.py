@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mmclient.text import inert
 from mmctl.terminal.calls import exact, framed
 from mmctl.terminal.markdown import MAX_TAIL_CHARACTERS, MarkdownStream
 from mmctl.terminal.screen import Screen
-from mmctl.text import inert
 from tests.support import Answer, Held, call, wait_until
 from tests.support.window import PROMPT
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from mmctl.contract import MAX_MESSAGE_BYTES
+from mmclient.contract import MAX_MESSAGE_BYTES
 from tests.support import ROOT, Answer, Held, RpcError, call, wait_until
 from tests.support.conversations import fault_in
 from tests.support.docs import examples

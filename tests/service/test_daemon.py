@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from mmctl import contract
+from mmclient import contract
 from mmd.service.logs import MAX_LOG_BYTES
 from mmd.service.serving import MAX_CONNECTIONS
 from tests.support import ROOT, Held, call, is_running, wait_until
@@ -28,9 +28,9 @@ def foreground(mm, *command, **options):
 def other_installation(mm, **constants):
     """A copy of mm with other constants in its contract. Returns the command of its daemon."""
     folder = mm.root / "other"
-    for package in ("mmctl", "mmd"):
+    for package in ("mmclient", "mmd"):
         shutil.copytree(ROOT / package, folder / package)
-    with (folder / "mmctl/contract.py").open("a") as file:
+    with (folder / "mmclient/contract.py").open("a") as file:
         file.writelines(f"{name} = {value!r}\n" for name, value in constants.items())
     return "env", f"PYTHONPATH={folder}", sys.executable, "-P", "-m", "mmd.main"
 

@@ -20,7 +20,7 @@ def cap(mm):
 
 
 def start_with(mm, constants):
-    """Start the real daemon with other values for constants, named as in `tools.mcp_pool.X`."""
+    """Start the real daemon with other values for constants, named as in `tools.mcp.pool.X`."""
     lines = [f"import mmd.{n.rpartition('.')[0]}; mmd.{n} = {v!r}" for n, v in constants.items()]
     program = "\n".join([*lines, "import mmd.main; mmd.main.main()"])
     mm.spawn(sys.executable, "-c", program, stderr=None)

@@ -4,7 +4,7 @@ import itertools
 import json
 import socket
 
-from mmctl import contract
+from mmclient import contract
 from tests.support.waiting import PATIENCE_SECONDS
 
 

@@ -21,8 +21,9 @@ from mmd.hooks.chain import Guard, Owner, Run, Verdict, run_chain
 from mmd.hooks.reply import Reply
 from mmd.hooks.runners import prepare_hooks, run_hook
 from mmd.messages import Json
-from mmd.processes import Place, Scope
-from mmd.tools.paths import relative_to, resolve
+from mmd.paths import relative_to
+from mmd.processes import ProcessEnv, Scope
+from mmd.tools.paths import resolve
 
 
 class Trial(Struct, frozen=True):
@@ -56,7 +57,7 @@ class Scratch(Struct, frozen=True):
 
 class Bench(Struct, frozen=True):
     runtime: Runtime
-    place: Place
+    place: ProcessEnv
     """The client's, where the real `read` folders are."""
     emit: Emit
 
@@ -88,7 +89,7 @@ def _moved(payload: Json, folder: str) -> Json:
     return moved
 
 
-def _locate(payload: Json, place: Place) -> None:
+def _locate(payload: Json, place: ProcessEnv) -> None:
     """Give a file tool's call the `path` that a session would."""
     written = payload["tool"]["input"].get("path")
     if payload["tool"]["name"] in FILE_TOOLS and isinstance(written, str):

@@ -9,7 +9,7 @@ from tempfile import NamedTemporaryFile
 import msgspec
 from msgspec.structs import replace
 
-from mmctl import contract
+from mmclient import contract
 from mmd.config.claude_names import SOURCES, tool_names
 from mmd.config.values import FILE_TOOLS, ClaudeHandler
 from mmd.errors import ProcessError

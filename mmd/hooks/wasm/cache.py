@@ -11,7 +11,7 @@ from pathlib import Path
 
 import structlog
 
-from mmctl import contract
+from mmclient import contract
 from mmd.hooks.wasm.protocol import ENGINE_SETTINGS
 
 MAX_DISK_BYTES = 1 << 30

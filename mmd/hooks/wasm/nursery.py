@@ -4,9 +4,9 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 
-from mmd.processes import Child, Place, Scope, Tail, python_command
+from mmd.processes import Child, ProcessEnv, Scope, Tail, python_command
 
-NOWHERE = Place(
+NOWHERE = ProcessEnv(
     "/",
     {
         # Wasmtime's I/O threads, of which there would be one for each processor.

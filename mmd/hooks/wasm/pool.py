@@ -15,7 +15,7 @@ from mmd.hooks.wasm.cache import DiskCache, MachineCode
 from mmd.hooks.wasm.crew import START_SECONDS, Crew
 from mmd.hooks.wasm.nursery import NOWHERE
 from mmd.hooks.wasm.protocol import REJECTED, Job, Recipe
-from mmd.processes import Place, Scope, Tail, describe_exit, python_command
+from mmd.processes import ProcessEnv, Scope, Tail, describe_exit, python_command
 
 MAX_MODULES = 64
 MAX_MODULE_BYTES = 512 << 20
@@ -59,7 +59,7 @@ class WasmPool:
         except ProcessError as error:
             raise ConfigError(f"{hook.origin}: {module.path} {error}") from error
 
-    async def run(self, hook: Hook, stdin: bytes, place: Place) -> Finished:
+    async def run(self, hook: Hook, stdin: bytes, place: ProcessEnv) -> Finished:
         """Run a hook's module in a fresh instance. Raises `ProcessError`."""
         recipe = _recipe(hook)
         if warm := self._warm.pop(recipe.digest, None):

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import msgspec
 
-from mmctl import contract
+from mmclient import contract
 from mmd.errors import MmError
 from mmd.events import Emit, Notice, Progress
 from mmd.models.framing import Lines
-from mmd.processes import Place, Scope, Tail, describe_exit, python_command
+from mmd.processes import ProcessEnv, Scope, Tail, describe_exit, python_command
 
 NAME = "granite-4.0-350m"
 REPOSITORY = f"ibm-granite/{NAME}"
@@ -48,7 +48,7 @@ class Embedded:
         }
         command = python_command("mmd.models.local.fetch", path)
         try:
-            place = Place("/", needed, umask=0o077)
+            place = ProcessEnv("/", needed, umask=0o077)
             status = await self._scope.run(command, place, stdout=report, stderr=errors)
         finally:
             if progress.done != progress.total:

@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
-from mmctl import contract
+from mmclient import contract
 from mmd.config.values import ModelChoice
 from mmd.errors import MmError
 from mmd.events import Emit
 from mmd.models.endpoint import STALL_SECONDS, STALL_VARIABLE, Endpoint, seconds_from
 from mmd.models.local import embedded
-from mmd.processes import Child, Place, Scope, Tail, describe_exit, python_command
+from mmd.processes import Child, ProcessEnv, Scope, Tail, describe_exit, python_command
 
 WINDOW = 8192
 IDLE_SECONDS = 600.0
@@ -52,7 +52,10 @@ class _Server:
         self._cleanup.callback(Path(folder, socket).unlink, missing_ok=True)
         self.socket = f"/proc/self/fd/{descriptor}/{socket}"
         command = python_command("mmd.models.local.serve", path, self.name, socket, str(window))
-        place, log = Place(folder, contract.minimal_environment() | _SHORT_SPINS, 0o077), Tail()
+        place, log = (
+            ProcessEnv(folder, contract.minimal_environment() | _SHORT_SPINS, 0o077),
+            Tail(),
+        )
         self.child, output, unused = await scope.converse(
             command, place, stderr=log, line_limit=4096
         )

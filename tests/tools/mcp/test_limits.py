@@ -17,7 +17,7 @@ def warm(use):
 
 
 def test_an_idle_server_is_stopped_and_started_again_when_called(mm, model):
-    start_with(mm, {"tools.mcp_pool.IDLE_SECONDS": 0.1})
+    start_with(mm, {"tools.mcp.pool.IDLE_SECONDS": 0.1})
     use = session(mm, model)
     pid = int(use("s__pid"))
     wait_until(lambda: not is_running(pid))
@@ -26,7 +26,7 @@ def test_an_idle_server_is_stopped_and_started_again_when_called(mm, model):
 
 
 def test_a_call_times_out_and_a_server_at_work_is_not_idle(mm, model):
-    start_with(mm, {"tools.mcp_tools.CALL_SECONDS": 2, "tools.mcp_pool.IDLE_SECONDS": 0.5})
+    start_with(mm, {"tools.mcp.tools.CALL_SECONDS": 2, "tools.mcp.pool.IDLE_SECONDS": 0.5})
     use = session(mm, model)
     assert use("s__hang") == "the call timed out after 2 s"
     assert use("s__pid").isdigit()
@@ -35,8 +35,8 @@ def test_a_call_times_out_and_a_server_at_work_is_not_idle(mm, model):
 @pytest.mark.parametrize(
     ("fault", "bound", "cause"),
     [
-        ("mute", "mcp_connection.START_SECONDS", "did not answer within 1 s"),
-        ("unlisted", "mcp_tools.LIST_SECONDS", "listed nothing within 1 s"),
+        ("mute", "mcp.connection.START_SECONDS", "did not answer within 1 s"),
+        ("unlisted", "mcp.tools.LIST_SECONDS", "listed nothing within 1 s"),
     ],
 )
 def test_a_silent_server_is_left_out(mm, model, fault, bound, cause):
@@ -54,7 +54,7 @@ def test_a_list_of_tools_without_end_is_left_out(mm, model):
 
 
 def test_the_longest_idle_server_makes_room(mm, model):
-    start_with(mm, {"tools.mcp_pool.MAX_SERVERS": 2})
+    start_with(mm, {"tools.mcp.pool.MAX_SERVERS": 2})
     users = [session(mm, model, env={"USER": name}) for name in "abc"]
     first, second, _, third = (int(users[index]("s__pid")) for index in (0, 1, 0, 2))
     wait_until(lambda: not is_running(second))
@@ -62,7 +62,7 @@ def test_the_longest_idle_server_makes_room(mm, model):
 
 
 def test_a_server_at_work_is_not_stopped_to_make_room(mm, model):
-    start_with(mm, {"tools.mcp_pool.MAX_SERVERS": 1})
+    start_with(mm, {"tools.mcp.pool.MAX_SERVERS": 1})
     busy = session(mm, model, name="busy", env={"USER": "busy"})
     model.say(call("s__hang"), to="busy")
     busy.client.start_prompt(busy.session, "go")

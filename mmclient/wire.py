@@ -2,8 +2,8 @@
 
 import _json
 
-from mmctl.contract import BAD_USAGE, MAX_MESSAGE_BYTES
-from mmctl.failure import Failure
+from mmclient.contract import BAD_USAGE, MAX_MESSAGE_BYTES
+from mmclient.failure import Failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ import _socket
 import os
 import time
 
-from mmctl import contract, wire
-from mmctl.failure import Disconnected, Failure, NotRunning
-from mmctl.text import warn
+from mmclient import contract, wire
+from mmclient.failure import Disconnected, Failure, NotRunning
+from mmclient.text import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ def connect(
         if socket is None:
             if not start:
                 raise NotRunning
-            from mmctl.launch import Launch
+            from mmclient.launch import Launch
 
             launch = Launch()
             socket = launch.until(_dial)

@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from mmctl.contract import MAX_MESSAGE_BYTES
+from mmclient.contract import MAX_MESSAGE_BYTES
 from mmd.addresses import parse_address, proxy_for
 from mmd.errors import ProcessError
-from mmd.tools.mcp_launch import Launch
-from mmd.tools.mcp_stdio import TOO_LONG, Streams
+from mmd.tools.mcp.launch import Launch
+from mmd.tools.mcp.stdio import TOO_LONG, Streams
 
 
 class _BoundedBody(httpx2.AsyncByteStream):

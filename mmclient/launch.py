@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 
-from mmctl import contract
-from mmctl.failure import Failure
-from mmctl.locks import SOCKET_GONE, daemon_exists
+from mmclient import contract
+from mmclient.failure import Failure
+from mmclient.locks import SOCKET_GONE, daemon_exists
 
 START_SECONDS = 60
 _LEAVE_SECONDS = 6

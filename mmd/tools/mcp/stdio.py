@@ -9,11 +9,11 @@ import anyio
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from mmctl.contract import MAX_MESSAGE_BYTES
+from mmclient.contract import MAX_MESSAGE_BYTES
 from mmd.errors import ProcessError
 from mmd.processes import Scope, Sink, describe_exit
 from mmd.surrogates import mend_surrogates
-from mmd.tools.mcp_launch import Launch
+from mmd.tools.mcp.launch import Launch
 
 _EXIT_SECONDS = 0.5
 TOO_LONG = f"sent a message over the limit of {MAX_MESSAGE_BYTES >> 20} MiB"

@@ -15,8 +15,8 @@ from mmd.events import Emit, Notice
 from mmd.messages import Json, ToolSpec
 from mmd.tools.arguments import check_depth
 from mmd.tools.base import Action, Invocation, Output, Tool
-from mmd.tools.mcp_launch import Launch
-from mmd.tools.mcp_pool import McpPool
+from mmd.tools.mcp.launch import Launch
+from mmd.tools.mcp.pool import McpPool
 
 LIST_SECONDS = 90
 CALL_SECONDS = 600

@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from mmctl.contract import TOKEN_VARIABLE
+from mmclient.contract import TOKEN_VARIABLE
 from mmd.config.values import McpServer
 from mmd.errors import ConfigError
 from mmd.masking import secrets_in
-from mmd.processes import Place
+from mmd.processes import ProcessEnv
 from mmd.reaper import MARK_VARIABLE
 from mmd.tools.environment import VARIABLE, secret_settings, secret_variables
 
@@ -33,11 +33,11 @@ class Launch(Struct, frozen=True):
     """What its errors must never repeat."""
 
     @property
-    def place(self) -> Place:
-        return Place(self.cwd, dict(self.env), self.umask)
+    def place(self) -> ProcessEnv:
+        return ProcessEnv(self.cwd, dict(self.env), self.umask)
 
 
-def plan_launch(server: McpServer, variables: Mapping[str, str], place: Place) -> Launch:
+def plan_launch(server: McpServer, variables: Mapping[str, str], place: ProcessEnv) -> Launch:
     """`${VAR}` comes from `variables`, secrets and all. The server inherits only `place`."""
 
     def value_of(reference: re.Match[str]) -> str:

@@ -1,6 +1,6 @@
 """The errors that a client reports in one sentence."""
 
-from mmctl import contract
+from mmclient import contract
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import fcntl
 from io import FileIO
 
-from mmctl import contract
+from mmclient import contract
 
 SOCKET_GONE = "a daemon holds the lock, but its socket is gone; `mmctl stop` ends it"
 

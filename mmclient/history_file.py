@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from mmctl import contract
+from mmclient import contract
 
 MAX_FILE_BYTES = 256 << 10
 

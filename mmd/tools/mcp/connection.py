@@ -10,16 +10,16 @@ import msgspec
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from mmctl.contract import VERSION
+from mmclient.contract import VERSION
 from mmd.errors import MmError, ProcessError
 from mmd.masking import mask
 from mmd.messages import Json, ToolSpec
 from mmd.processes import Tail
 from mmd.tools.base import Output
 from mmd.tools.excerpt import shorten
-from mmd.tools.mcp_http import over_http
-from mmd.tools.mcp_launch import Launch
-from mmd.tools.mcp_stdio import over_stdio
+from mmd.tools.mcp.http import over_http
+from mmd.tools.mcp.launch import Launch
+from mmd.tools.mcp.stdio import over_stdio
 
 T = TypeVar("T")
 

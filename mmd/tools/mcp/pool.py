@@ -8,10 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from mmd.errors import ProcessError
-from mmd.tools.mcp_launch import Launch
+from mmd.tools.mcp.launch import Launch
 
 if TYPE_CHECKING:
-    from mmd.tools.mcp_connection import Connection
+    from mmd.tools.mcp.connection import Connection
 
 T = TypeVar("T")
 
@@ -39,9 +39,9 @@ class McpPool:
     async def use(self, launch: Launch, job: Callable[["Connection"], Awaitable[T]]) -> T:
         """Run `job` on the server, started or restarted if need be. Raises `ProcessError`."""
         if not self._sdk_loaded:
-            await asyncio.to_thread(importlib.import_module, "mmd.tools.mcp_connection")
+            await asyncio.to_thread(importlib.import_module, "mmd.tools.mcp.connection")
             self._sdk_loaded = True
-        from mmd.tools.mcp_connection import Forgotten
+        from mmd.tools.mcp.connection import Forgotten
 
         try:
             return await self._lend(self._connect(launch), job)
@@ -49,7 +49,7 @@ class McpPool:
             return await self._lend(self._connect(launch), job)
 
     def _connect(self, launch: Launch) -> "Connection":
-        from mmd.tools.mcp_connection import Connection
+        from mmd.tools.mcp.connection import Connection
 
         if (connection := self._latest.get(launch)) and connection.usable:
             return connection
