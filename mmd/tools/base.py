@@ -7,13 +7,20 @@ from msgspec import Struct
 
 from mmd.clock import Clock
 from mmd.events import Diff
-from mmd.messages import Json, ToolSpec
+from mmd.messages import Image, Json, ToolSpec
 
 
 class Output(Struct, frozen=True):
+    """The result of a call."""
+
     text: str
     error: str | None = None
     """mm's own short sentence when the call failed. The tool's words are all in `text`."""
+    images: tuple[Image, ...] = ()
+    context: str = ""
+    """What mm adds for the model: a subfolder's instructions, or what the sandbox stopped."""
+    on_delivered: Callable[[], None] | None = None
+    """Call this once a request has carried the result to the model, unchanged by any hook."""
 
 
 class Invocation(Struct, frozen=True):
@@ -23,6 +30,8 @@ class Invocation(Struct, frozen=True):
     """For the call's time limit: `async with clock.limit(seconds)`."""
     env: Mapping[str, str]
     """To add to a command's environment, so that an `mm` in it joins the tree."""
+    on_output: Callable[[str], None] | None = None
+    """Takes a command's output as it comes. None if nobody may see it before the hooks do."""
 
 
 class Action(Struct, frozen=True):
@@ -41,6 +50,8 @@ class Action(Struct, frozen=True):
     """Whether a top agent may do it unasked."""
     preview: Callable[[], Awaitable[Diff]] | None = None
     """The change that `run` will make. Called after the hooks, and may raise `ToolError`."""
+    changes_files: bool = False
+    """Whether it may change the project, which must then be recorded first for undo."""
     on_filtered: Callable[[], None] | None = None
     """Called if a hook rewrote or withheld the output, so that the model did not see it all."""
 

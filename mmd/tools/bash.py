@@ -45,7 +45,8 @@ class Bash:
             raise ToolError("`command` is empty")
         if "\0" in call.command:
             raise ToolError("`command` holds a NUL character, which a shell cannot take")
-        return Action(call.command, "execute", partial(self._run, call), subject=call.command)
+        run = partial(self._run, call)
+        return Action(call.command, "execute", run, subject=call.command, changes_files=True)
 
     async def _run(self, call: _Arguments, invocation: Invocation) -> Output:
         seconds = call.timeout or DEFAULT_TIMEOUT_SECONDS

@@ -115,7 +115,15 @@ class _Change:
         self._prepared: tuple[Version, str] | None = None
 
     def action(self) -> Action:
-        return Action(self._title, "edit", self._run, self._shown, self._path, preview=self._diff)
+        return Action(
+            self._title,
+            "edit",
+            self._run,
+            self._shown,
+            self._path,
+            preview=self._diff,
+            changes_files=True,
+        )
 
     async def _prepare(self) -> tuple[Version, str]:
         if not self._prepared:
