@@ -1,0 +1,1 @@
+"""A sandbox's only ways to the network: a filtering proxy, and forwarded ports."""
