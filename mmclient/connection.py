@@ -4,7 +4,7 @@ import _socket
 import os
 import time
 
-from mmclient import contract, wire
+from mmclient import contract, platform, wire
 from mmclient.failure import Disconnected, Failure, NotRunning
 from mmclient.text import warn
 
@@ -179,13 +179,13 @@ def _dial() -> _socket.socket | None:
     path = contract.socket_path()
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:
-        contract.use_socket_path(socket.connect, path)
+        platform.use_socket_path(socket.connect, path)
     except OSError as error:
         socket.close()
         if isinstance(error, FileNotFoundError | ConnectionRefusedError):
             return None
         raise Failure(f"cannot connect to {path}: {error.strerror or error}") from None
-    if contract.peer_of(socket)[1] != os.geteuid():
+    if platform.peer_user(socket) != os.geteuid():
         socket.close()
         raise Failure(f"another user is listening on {path}; nothing was sent")
     return socket

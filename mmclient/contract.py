@@ -3,20 +3,20 @@
 Every `mm` run imports this, so it loads nothing that Python has not loaded already.
 """
 
-import _socket
 import os
 import sys
 
+from mmclient.platform import use_socket_path as use_socket_path
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Mapping
 
 VERSION = "0.1.0"
 PROTOCOL = 1
 """The number of mm's own `_mm/` methods. Clients and daemons that share it work together."""
 ACP_VERSION = 1
 MAX_MESSAGE_BYTES = 32 << 20
-MAX_SOCKET_PATH_BYTES = 107
 TOKEN_VARIABLE = "MM_TOKEN"
 
 ANSWERED = 0
@@ -45,8 +45,12 @@ def _folder(env: "Mapping[str, str]", name: str, default: str) -> str:
     return os.path.join(base, "mm")
 
 
+def config_dir(env: "Mapping[str, str]" = os.environ) -> str:
+    return _folder(env, "config", ".config")
+
+
 def user_agent_file(env: "Mapping[str, str]" = os.environ) -> str:
-    return os.path.join(_folder(env, "config", ".config"), "agent.yaml")
+    return os.path.join(config_dir(env), "agent.yaml")
 
 
 def state_dir() -> str:
@@ -101,22 +105,3 @@ def minimal_environment() -> dict[str, str]:
         if name in _DAEMON_VARIABLES or name.startswith("XDG_")
     }
     return kept | {"PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin"}
-
-
-def use_socket_path(bind_or_connect: "Callable[[str], object]", path: str) -> None:
-    """Bind or connect to `path`, even if it is longer than a socket address can be."""
-    if len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES:
-        bind_or_connect(path)
-        return
-    folder = os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
-    try:
-        bind_or_connect(f"/proc/self/fd/{folder}/{os.path.basename(path)}")
-    finally:
-        os.close(folder)
-
-
-def peer_of(connection: _socket.socket) -> tuple[int, int]:
-    """The process id and user id at the other end of a Unix socket."""
-    credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
-    pid, uid, _ = memoryview(credentials).cast("I")
-    return pid, uid

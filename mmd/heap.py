@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
+from mmclient import platform
+
 SETTLE_SECONDS = 2
 
 
@@ -12,7 +14,7 @@ class Heap:
         self._due = False
 
     def trim_soon(self) -> None:
-        """A busy daemon skips it: its turns reuse the memory, and ask again when they are over."""
+        """Trim in a moment, unless the daemon is busy then: each turn asks again when it ends."""
         if not self._due:
             self._due = True
             asyncio.get_running_loop().call_later(SETTLE_SECONDS, self._trim_if_idle)
@@ -20,11 +22,4 @@ class Heap:
     def _trim_if_idle(self) -> None:
         self._due = False
         if not self._busy():
-            asyncio.get_running_loop().run_in_executor(None, _trim)
-
-
-def _trim() -> None:
-    import ctypes  # not needed for the daemon's start
-
-    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # musl has none
-        malloc_trim(ctypes.c_size_t(0))
+            asyncio.get_running_loop().run_in_executor(None, platform.trim_heap)

@@ -18,19 +18,15 @@ import sys
 import time
 from contextlib import suppress
 
+from mmclient import platform
+
 MARK_VARIABLE = "MM_PROCESS"
 GRACE_SECONDS = 0.2
-_MARK_ENTRY = f"\0{MARK_VARIABLE}=".encode()
 _KILL_ROUNDS = 20
 _REST_SECONDS = 0.04
-"""Between two searches of /proc, so that a busy daemon's orders share one."""
+"""Between two searches of all processes, so that a busy daemon's orders share one."""
 _NAP_SECONDS = 0.02
 """Lets orders gather: waking this process for each would cost the daemon more than writing it."""
-
-
-def _mark_of(pid: int) -> bytes:
-    with open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:
-        return (b"\0" + environment.read()).partition(_MARK_ENTRY)[2].partition(b"\0")[0]
 
 
 class _Ending:
@@ -59,11 +55,11 @@ def _search(endings: list[_Ending]) -> dict[_Ending, list[int]]:
     found: dict[_Ending, list[int]] = {ending: [] for ending in endings}
     leaders = {session: ending for ending in endings for session in ending.sessions}
     prefixes = tuple(ending.prefix for ending in endings)
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+    for pid in platform.process_ids():
         with suppress(OSError):
             if ending := leaders.get(os.getsid(pid)):
                 found[ending].append(pid)
-            elif (mark := _mark_of(pid)).startswith(prefixes):
+            elif (mark := platform.process_variable(pid, MARK_VARIABLE)).startswith(prefixes):
                 found[next(each for each in endings if mark.startswith(each.prefix))].append(pid)
     return found
 
@@ -90,7 +86,7 @@ class _Reaper:
         for mark in [mark for mark in self._sessions if mark.startswith(prefix)]:
             session = self._sessions.pop(mark)
             # A leader that is alive again is a stranger who was given the same number.
-            if mark not in self._leaderless or not os.path.exists(f"/proc/{session}"):
+            if mark not in self._leaderless or session not in platform.process_ids():
                 sessions.add(session)
             self._leaderless.discard(mark)
         return sessions
@@ -108,9 +104,11 @@ class _Reaper:
         return max(now, self._rested, min(ending.due for ending in self._endings)) - now
 
 
-def main(daemon_mark: bytes) -> None:
-    """It never sleeps for long: the daemon's loop would block once the pipe was full."""
-    reaper, unfinished = _Reaper(), b""
+def main() -> None:
+    """Obey orders, and never sleep for long: a full pipe would block the daemon's loop."""
+    daemon_mark = sys.argv[1].encode()
+    reaper = _Reaper()
+    unfinished = b""
     while True:
         if select.select([0], [], [], reaper.work())[0]:
             if not (orders := os.read(0, 1 << 16)):
@@ -123,7 +121,3 @@ def main(daemon_mark: bytes) -> None:
     reaper.obey(b"!", daemon_mark)
     while (seconds := reaper.work()) is not None:
         time.sleep(seconds)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1].encode())

@@ -6,7 +6,7 @@ import signal
 import time
 from contextlib import suppress
 
-from mmclient import contract
+from mmclient import contract, platform
 from mmclient.connection import connect
 from mmclient.failure import Failure, NotRunning
 from mmclient.locks import SOCKET_GONE, daemon_exists
@@ -54,8 +54,9 @@ def stop() -> None:
         return
     with suppress(ProcessLookupError):
         pid = _lock_holder()
-        process = os.pidfd_open(pid)
-        signal.pidfd_send_signal(process, signal.SIGTERM)
+        process = platform.open_process(pid)
+        platform.signal_process(process, signal.SIGTERM)
+        platform.signal_process(process, signal.SIGCONT)  # in case it is suspended
         if not select.select([process], [], [], _STOP_SECONDS)[0]:
             raise Failure(f"the daemon is still there after {_STOP_SECONDS} s: kill -9 {pid}")
     show("mmd has stopped")
@@ -73,7 +74,7 @@ def _lock_holder() -> int:
             raise ProcessLookupError
         with suppress(OSError, ValueError), open(path) as file:
             pid = int(file.read())
-            for descriptor in os.scandir(f"/proc/{pid}/fd"):
+            for descriptor in platform.open_files(pid):
                 with suppress(OSError):
                     if os.path.samefile(descriptor, path):
                         return pid

@@ -5,7 +5,7 @@ import re
 import sys
 from zlib import crc32
 
-from mmclient import contract
+from mmclient import contract, platform
 from mmclient.failure import Failure
 from mmctl.manage.files import template
 from mmctl.manage.output import place, show
@@ -68,7 +68,7 @@ def _listen_line() -> str:
 def _socket_unit() -> str:
     path = contract.socket_path()
     # This setting knows no quoting, and systemd cannot bind a long path.
-    too_long = len(os.fsencode(path)) > contract.MAX_SOCKET_PATH_BYTES
+    too_long = len(os.fsencode(path)) > platform.MAX_SOCKET_PATH_BYTES
     if too_long or not path.isprintable() or path[-1] in " \\":
         raise Failure(f"systemd cannot listen on {path}: set MM_SOCKET to a short, plain path")
     return _with_setting("mmd.socket", "ListenStream", [_listen_line()])

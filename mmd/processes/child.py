@@ -8,8 +8,9 @@ import sys
 from contextlib import suppress
 from functools import cache
 
+from mmclient import platform
 from mmd import reaper
-from mmd.processes.output import Pipe
+from mmd.processes.output import Pipe, Sink
 
 DAEMON_MARK = os.urandom(6).hex()
 """Starts the mark of each child, and each token, of this daemon."""
@@ -21,7 +22,10 @@ def describe_exit(status: int) -> str:
 
 @cache
 def running_reaper() -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-I", "-S", reaper.__file__, DAEMON_MARK]
+    # Without `site` it starts sooner and stays smaller, but has to be told where mm is.
+    packages = os.path.dirname(os.path.dirname(reaper.__file__))
+    program = f"import sys; sys.path.append({packages!r}); import mmd.reaper; mmd.reaper.main()"
+    command = [sys.executable, "-I", "-S", "-c", program, DAEMON_MARK]
     return subprocess.Popen(
         command, 0, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
     )
@@ -42,11 +46,22 @@ def tell_reaper(order: str) -> None:
 class Child:
     """A process in a session of its own, with no terminal."""
 
-    def __init__(self, process: subprocess.Popen[bytes], mark: str, outputs: list[Pipe]) -> None:
+    def __init__(
+        self,
+        process: subprocess.Popen[bytes],
+        mark: str,
+        outputs: list[Pipe],
+        background: Sink | None,
+    ) -> None:
         self.pid = process.pid
-        self._process, self._mark, self._outputs = process, mark, outputs
+        self.left_output_open = False
+        """Whether a background job still held the child's output when the child exited."""
+        self._process = process
+        self._mark = mark
+        self._outputs = outputs
+        self._background = background
         self._exited = asyncio.Event()
-        self._pidfd = os.pidfd_open(process.pid)
+        self._pidfd = platform.open_process(process.pid)
         asyncio.get_running_loop().add_reader(self._pidfd, self._reap)
         tell_reaper(f"+ {mark} {self.pid}")
 
@@ -55,7 +70,7 @@ class Child:
         return not self._exited.is_set()
 
     async def wait(self) -> int:
-        """The exit status, once the sinks have all that the child itself wrote."""
+        """Return the exit status, once the sinks have all that the child itself wrote."""
         await self._exited.wait()
         return self._process.returncode
 
@@ -83,7 +98,8 @@ class Child:
         asyncio.get_running_loop().remove_reader(self._pidfd)
         os.close(self._pidfd)
         for output in self._outputs:
-            output.finish()
+            output.finish(self._background)
+            self.left_output_open |= output.is_open
         self._outputs.clear()  # their callbacks lead back here
         self._process.wait()
         self._exited.set()

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 STDERR_TAIL_BYTES = 2000
 MAX_BACKGROUND_PIPES = 1024
-_DROP_PAUSE_SECONDS = 0.01
+_BACKGROUND_PAUSE_SECONDS = 0.01
 _READ_BYTES = 1 << 16
 _MAX_PIPE_READS = 17  # a pipe holds 1 MiB at most
 
@@ -32,7 +32,7 @@ class Pipe:
     """A pipe that feeds a sink from the event loop."""
 
     _lingering: ClassVar[dict["Pipe", None]] = {}
-    """Those that only background jobs still hold, the oldest first."""
+    """The pipes that only background jobs still hold, oldest first."""
 
     def __init__(self, sink: Sink, on_error: Callable[[Exception], None]) -> None:
         self._sink: Sink | None = sink
@@ -42,19 +42,24 @@ class Pipe:
         os.set_blocking(self._reading, False)
         self._listen()
 
-    def finish(self) -> None:
-        """Deliver what is waiting. What a background process writes later is read and dropped."""
+    @property
+    def is_open(self) -> bool:
+        return self._reading >= 0
+
+    def finish(self, background: Sink | None) -> None:
+        """Deliver what is waiting. Later output goes to `background`, or is dropped."""
         for _ in range(_MAX_PIPE_READS):
-            if self._reading < 0 or not self._read():
+            if not self.is_open or not self._read():
                 break
         self._sink = None
-        if self._reading >= 0:
+        if self.is_open:
+            self._sink = background
             self._lingering[self] = None
             if len(self._lingering) > MAX_BACKGROUND_PIPES:
                 next(iter(self._lingering))._close()
 
     def _listen(self) -> None:
-        if self._reading >= 0:
+        if self.is_open:
             self._loop.add_reader(self._reading, self._read)
 
     def _read(self) -> bool:
@@ -64,19 +69,25 @@ class Pipe:
             return False
         if not chunk:
             self._close()
-        elif self._sink:
+            return False
+        self._deliver(chunk)
+        if self in self._lingering:  # or a `yes &` would keep the daemon busy for good
+            self._loop.remove_reader(self._reading)
+            self._loop.call_later(_BACKGROUND_PAUSE_SECONDS, self._listen)
+        return True
+
+    def _deliver(self, chunk: bytes) -> None:
+        if self._sink:
             try:
                 self._sink(chunk)
             except Exception as error:
                 self._sink = None
                 self._on_error(error)
-        elif self in self._lingering:  # or a `yes &` would keep the daemon busy for good
-            self._loop.remove_reader(self._reading)
-            self._loop.call_later(_DROP_PAUSE_SECONDS, self._listen)
-        return bool(chunk)
 
     def _close(self) -> None:
-        self._lingering.pop(self, None)
+        if self in self._lingering:
+            del self._lingering[self]
+            self._deliver(b"")
         self._loop.remove_reader(self._reading)
         os.close(self._reading)
         self._reading = -1

@@ -1,4 +1,4 @@
-"""Starts children in a session's place, and ends them with their owner."""
+"""Starts children in a session's directory and environment, and ends them with their owner."""
 
 import asyncio
 import itertools
@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from mmclient import platform
 from mmd import reaper
 from mmd.errors import ProcessError
 from mmd.processes.child import DAEMON_MARK, Child, running_reaper, tell_reaper
@@ -26,7 +28,7 @@ class ProcessEnv(Struct, frozen=True):
     umask: int = 0o022
 
     def with_env(self, extra: Mapping[str, str]) -> "ProcessEnv":
-        return ProcessEnv(self.cwd, {**self.env, **extra}, self.umask)
+        return replace(self, env={**self.env, **extra})
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -51,14 +53,21 @@ class Scope:
     def spawn(
         self,
         command: Sequence[str],
-        place: ProcessEnv,
+        process_env: ProcessEnv,
         *,
         stdin: int = subprocess.DEVNULL,
         stdout: int | Sink = subprocess.DEVNULL,
         stderr: int | Sink = subprocess.DEVNULL,
+        background: Sink | None = None,
+        pass_fds: Sequence[int] = (),
         on_sink_error: Callable[[Exception], None] = lambda error: None,
     ) -> Child:
-        """Start a child. Each output goes to a descriptor or a sink. Raises `ProcessError`."""
+        """Start a child. Raise `ProcessError` if it cannot start.
+
+        Each output goes to a descriptor or a sink. What the child's background jobs write to a
+        sink after its exit goes to `background`, which gets `b""` at the end. The child inherits
+        `pass_fds` under the same numbers; the caller still closes its own copies.
+        """
         # A new one after a close, whose sweep takes a moment.
         self._mark = self._mark or f"{DAEMON_MARK}.{next(_serials)}."
         mark = f"{self._mark}{next(_serials)}."
@@ -75,20 +84,21 @@ class Scope:
             running_reaper()
             process = subprocess.Popen(
                 command,
-                cwd=place.cwd,
-                env={**place.env, reaper.MARK_VARIABLE: mark},
-                umask=place.umask,
+                cwd=process_env.cwd,
+                env={**process_env.env, reaper.MARK_VARIABLE: mark},
+                umask=process_env.umask,
                 stdin=stdin,
                 stdout=descriptor(stdout),
                 stderr=descriptor(stderr),
+                pass_fds=pass_fds,
                 start_new_session=True,
             )
-        return Child(process, mark, outputs)
+        return Child(process, mark, outputs, background)
 
     async def run(
         self,
         command: Sequence[str],
-        place: ProcessEnv,
+        process_env: ProcessEnv,
         *,
         stdin: bytes | None = None,
         stdout: Sink,
@@ -106,12 +116,17 @@ class Scope:
             if stdin is not None:
                 # A file in memory, unlike a pipe, does not mind a child that never reads it.
                 with _starting():
-                    memory = files.enter_context(open(os.memfd_create("stdin"), "w+b"))
+                    memory = files.enter_context(open(platform.memory_file("stdin"), "w+b"))
                     memory.write(stdin)
                     memory.seek(0)
                 source = memory.fileno()
             child = self.spawn(
-                command, place, stdin=source, stdout=stdout, stderr=stderr, on_sink_error=give_up
+                command,
+                process_env,
+                stdin=source,
+                stdout=stdout,
+                stderr=stderr,
+                on_sink_error=give_up,
             )
         try:
             status = await child.wait()
@@ -123,7 +138,12 @@ class Scope:
         return status
 
     async def converse(
-        self, command: Sequence[str], place: ProcessEnv, *, stderr: int | Sink, line_limit: int
+        self,
+        command: Sequence[str],
+        process_env: ProcessEnv,
+        *,
+        stderr: int | Sink,
+        line_limit: int,
     ) -> tuple[Child, asyncio.StreamReader, asyncio.StreamWriter]:
         """Start a child to talk to over its stdin and stdout. Close the writer when done."""
         child_stdin, requests = os.pipe()
@@ -133,7 +153,7 @@ class Scope:
             incoming = ours.enter_context(open(replies, "rb", buffering=0))
             try:
                 child = self.spawn(
-                    command, place, stdin=child_stdin, stdout=child_stdout, stderr=stderr
+                    command, process_env, stdin=child_stdin, stdout=child_stdout, stderr=stderr
                 )
             finally:
                 os.close(child_stdin)

@@ -9,7 +9,7 @@ import stat
 import time
 from contextlib import ExitStack, suppress
 
-from mmclient import contract
+from mmclient import contract, platform
 from mmd.errors import MmError
 from mmd.service import systemd
 
@@ -51,7 +51,7 @@ class Address:
             os.unlink(self.path)
         listener = socket.socket(socket.AF_UNIX)
         try:
-            contract.use_socket_path(listener.bind, self.path)
+            platform.use_socket_path(listener.bind, self.path)
         except OSError as error:
             raise MmError(f"cannot listen on {self.path}: {error}") from error
         listener.listen(socket.SOMAXCONN)

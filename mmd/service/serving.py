@@ -13,7 +13,7 @@ import msgspec
 import structlog
 import uvloop
 
-from mmclient import contract
+from mmclient import contract, platform
 from mmd.jsonrpc import INTERNAL_ERROR
 from mmd.rpc.server import Server
 from mmd.service import systemd
@@ -89,7 +89,7 @@ class _Door:
 
     async def open(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            _, uid = contract.peer_of(writer.get_extra_info("socket"))
+            uid = platform.peer_user(writer.get_extra_info("socket"))
             if uid != os.geteuid():
                 _log.warning("refused another user", uid=uid)
             elif self._inside >= MAX_CONNECTIONS:
