@@ -1,45 +1,55 @@
-"""One agent, from its file and the files that it includes."""
+"""Builds one agent from its file and the files that it includes."""
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import Any
 
 from msgspec import Struct
 
 from mmd.config import agent_entries, claude_settings, hook_entries, nodes, reader
+from mmd.config.files import Files
 from mmd.config.hook_cases import read_case
 from mmd.config.model_choice import read_model
-from mmd.config.nodes import MAX_FILE_BYTES, Node
+from mmd.config.nodes import Node
+from mmd.config.rules import read_rules
+from mmd.config.sandbox_entry import read_sandbox
 from mmd.config.scalars import file_path
 from mmd.config.shape import AgentFile, ClaudeEntry
-from mmd.config.sources import Source, Sources
-from mmd.config.values import BUILTIN_TOOLS, RELAY_TOOL, Agent, Hook, HookTest, Module
+from mmd.config.sources import Source
+from mmd.config.suggest import nearest, quoted
+from mmd.config.values import BUILTIN_TOOLS, RELAY_TOOL, Agent, Hook, HookTest
+from mmd.policy.rule import Rule
 
-MAX_MODULE_BYTES = 64 << 20
 MAX_INCLUDE_DEPTH = 32
 
-_SHARED_KEYS = ("name", "include", "hooks", "claudeHooks", "hookTests")
-_RESTRICTING_KEYS = ("tools", "limits", "outputSchema")
+SHARED_KEYS = ("name", "include", "hooks", "claudeHooks", "hookTests", "deny", "ask")
+_RESTRICTING_KEYS = ("tools", "limits", "outputSchema", "sandbox")
 
 
 class _File(Struct, frozen=True):
+    """What one file gives to every agent that includes it."""
+
     path: str
     written: AgentFile
     hooks: tuple[Hook, ...]
     cases: tuple[HookTest, ...]
     claude_hooks: tuple[Hook, ...]
+    ask: tuple[Rule, ...]
+    deny: tuple[Rule, ...]
     notices: tuple[str, ...]
+    sources: tuple[str, ...]
 
 
 class AgentReader:
-    """Reads each file once, however many agents use it."""
+    """Parses each file once, however many agents use it."""
 
-    def __init__(self, sources: Sources, modules: MutableMapping[str, Module]) -> None:
-        self._sources = sources
-        self._modules_by_digest = modules
-        self._modules: dict[str, Module] = {}
-        self._texts: dict[str, Source] = {}
-        self._files: dict[str, _File] = {}
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._parsed: dict[str, _File] = {}
+
+    def written_keys(self, source: Source) -> Node:
+        return self._file(source).written.node
 
     def agent(self, source: Source) -> Agent:
         own = self._file(source)
@@ -58,10 +68,10 @@ class AgentReader:
             output_schema=self._output_schema(written),
             tools=tuple(dict.fromkeys(tool for tool in tools if tool != RELAY_TOOL)),
             yolo=written.yolo,
-            allow=tuple(
-                agent_entries.read_rule(rule, node.at("allow", index), written)
-                for index, rule in enumerate(written.allow)
-            ),
+            allow=_allow_rules(written),
+            ask=tuple(dict.fromkeys(rule for file in files for rule in file.ask)),
+            deny=tuple(dict.fromkeys(rule for file in files for rule in file.deny)),
+            sandbox=read_sandbox(written.sandbox, node.at("sandbox")),
             display_hooks=written.display_hooks,
             pass_env=tuple(written.pass_env),
             limits=agent_entries.read_limits(written.limits),
@@ -78,63 +88,58 @@ class AgentReader:
             hook_tests=tuple(case for file in files for case in file.cases),
             notices=tuple(dict.fromkeys(notices)),
             hooks_digest=hook_entries.digest(hooks),
+            sources=tuple(dict.fromkeys(path for file in files for path in file.sources)),
         )
 
-    def text(self, path: str) -> Source:
-        if path not in self._texts:
-            self._texts[path] = self._sources.read(path, MAX_FILE_BYTES)
-        return self._texts[path]
-
-    def _named(self, written: str, node: Node) -> Source:
-        with node.blamed():
-            return self.text(file_path(written, node))
-
     def _file(self, source: Source) -> _File:
-        if source.path not in self._files:
-            root = nodes.parse_yaml(nodes.decode(source), source.path)
-            written = reader.read(root, AgentFile, "the agent file")
-            hooks = hook_entries.read_hooks(written.hooks, self._module) if written.hooks else ()
-            cases = map(read_case, written.hook_tests)
+        if source.path not in self._parsed:
+            self._parsed[source.path] = self._parse(source)
+        return self._parsed[source.path]
+
+    def _parse(self, source: Source) -> _File:
+        root = nodes.parse_yaml(nodes.decode(source), source.path)
+        written = reader.read(root, AgentFile, "the agent file")
+        with self._files.recording() as paths:
+            hooks = tuple(
+                hook_entries.read_hooks(written.hooks, self._files) if written.hooks else ()
+            )
             settings = [
                 self._claude_settings(entry, root.at("claudeHooks", index))
                 for index, entry in enumerate(written.claude_hooks)
             ]
-            self._files[source.path] = _File(
-                source.path,
-                written,
-                tuple(hooks),
-                tuple(cases),
-                claude_hooks=tuple(hook for theirs, _ in settings for hook in theirs),
-                notices=tuple(notice for _, notices in settings for notice in notices),
-            )
-        return self._files[source.path]
+            for index, path in enumerate(written.include):
+                self._files.included(path, root.at("include", index))
+        return _File(
+            source.path,
+            written,
+            hooks,
+            cases=tuple(map(read_case, written.hook_tests)),
+            claude_hooks=tuple(hook for theirs, _ in settings for hook in theirs),
+            ask=read_rules(written.ask, "ask", root.at("ask")),
+            deny=read_rules(written.deny, "deny", root.at("deny")),
+            notices=tuple(notice for _, notices in settings for notice in notices),
+            sources=(source.path, *paths),
+        )
 
     def _claude_settings(
         self, entry: str | ClaudeEntry, node: Node
     ) -> tuple[list[Hook], list[str]]:
         path, on_error = (entry, "fail") if isinstance(entry, str) else (entry.path, entry.on_error)
         return claude_settings.read_settings(
-            self._named(path, node), file_path(path, node), lenient=on_error == "continue"
+            self._files.named(path, node), file_path(path, node), lenient=on_error == "continue"
         )
 
     def _with_included(self, file: _File, seen: set[str], depth: int) -> Iterator[_File]:
-        """Each file comes once, after those that it includes."""
+        """Yield each file once, after the files that it includes."""
         for index, path in enumerate(file.written.include):
             node = file.written.node.at("include", index)
-            source = self._named(path, node)
+            source = self._files.included(path, node)
             if source.path not in seen:
                 if depth == MAX_INCLUDE_DEPTH:
                     raise node.error(f"includes are nested more than {MAX_INCLUDE_DEPTH} deep")
                 seen.add(source.path)
                 yield from self._with_included(self._file(source), seen, depth + 1)
         yield file
-
-    def _module(self, path: str) -> Module:
-        if path not in self._modules:
-            source = self._sources.read(path, MAX_MODULE_BYTES)
-            module = Module(source.path, source.digest, source.content)
-            self._modules[path] = self._modules_by_digest.setdefault(source.digest, module)
-        return self._modules[path]
 
     def _output_schema(self, written: AgentFile) -> dict[str, Any] | None:
         if written.output_schema is None:
@@ -143,19 +148,32 @@ class AgentReader:
 
         node = written.node.at("outputSchema")
         if isinstance(written.output_schema, str):
-            source = self._named(written.output_schema, node)
+            source = self._files.named(written.output_schema, node)
             parse = nodes.parse_json if source.path.endswith(".json") else nodes.parse_yaml
             node = parse(nodes.decode(source), source.path)
         return read_output_schema(node)
 
 
+def _allow_rules(written: AgentFile) -> tuple[Rule, ...]:
+    node, callees = written.node.at("allow"), written.mm_configs
+    rules = read_rules(written.allow, "allow", node)
+    for index, rule in enumerate(rules):
+        pattern = rule.pattern if rule.tool == RELAY_TOOL else None
+        if pattern and not any(fnmatchcase(name, pattern) for name in callees):
+            cause = f"{quoted(pattern)} in allow fits no callee{nearest(pattern, callees)}"
+            raise node.at(index).error(cause)
+    return rules
+
+
 def _left_out(included: _File, own: _File) -> Iterator[str]:
-    """Say what an include does not bring, and refuse to lose a restriction that way."""
-    keys = [key for key in included.written.node.keys if key not in _SHARED_KEYS]
+    """Name the keys that an include does not bring. Losing a restriction that way is an error."""
+    keys = [key for key in included.written.node.keys if key not in SHARED_KEYS]
     for key in keys:
+        if key == "sandbox" and included.written.sandbox is False:
+            continue
         if key in _RESTRICTING_KEYS and key not in own.written.node.keys:
             raise included.written.node.at(key).error(
-                f"an included file gives only its hooks and tests, so {key} would not hold;"
+                f"an included file gives only its hooks, rules and tests, so {key} would not hold;"
                 f" set {key} in {own.path}"
             )
     if keys:

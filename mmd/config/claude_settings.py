@@ -18,7 +18,8 @@ from mmd.config.nodes import Node
 from mmd.config.shape import Text
 from mmd.config.sources import Source
 from mmd.config.suggest import quoted
-from mmd.config.values import AllowRule, ClaudeHandler, Hook
+from mmd.config.values import ClaudeHandler, Hook
+from mmd.policy.rule import Rule
 
 _DEFAULT_SECONDS = "600"
 _PROMPT_SECONDS = "30"
@@ -183,13 +184,13 @@ def _unsupported(handler: _Handler, *, on_tools: bool) -> str | None:
     return "conditional" if handler.condition and not on_tools else None
 
 
-def _condition(handler: _Handler) -> AllowRule | None:
+def _condition(handler: _Handler) -> Rule | None:
     if not handler.condition:
         return None
     if not (found := _RULE.fullmatch(handler.condition.strip())):
         cause = f"{quoted(handler.condition)} is not a permission rule, such as Bash(git *)"
         raise handler.node.at("if").error(cause)
-    return AllowRule(found[1], None if found[2] in ("", "*") else found[2])
+    return Rule(found[1], None if found[2] in ("", "*") else found[2])
 
 
 def _unknown_keys(section: reader.Section) -> list[str]:

@@ -1,36 +1,38 @@
-"""The `hooks` of one file, checked and with their defaults filled."""
+"""Reads the `hooks` of one file."""
 
 import hashlib
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from mmd.config import scalars
+from mmd.config import nodes, scalars
+from mmd.config.files import Files
 from mmd.config.hook_events import EVENTS, HookEvent
 from mmd.config.matcher import Matcher
 from mmd.config.nodes import Node
+from mmd.config.rules import KNOWN_TOOLS
 from mmd.config.shape import HookEntry, HooksEntry
 from mmd.config.suggest import nearest, quoted
-from mmd.config.values import BUILTIN_TOOLS, MCP_SEPARATOR, RELAY_TOOL, Hook, Module
+from mmd.config.values import MCP_SEPARATOR, Hook, PythonSource
 from mmd.errors import ConfigError
 
-KNOWN_TOOLS = (*BUILTIN_TOOLS, RELAY_TOOL)
 MAX_HOOKS_PER_EVENT = 500
+_ISOLATED_KEYS = ("read", "write", "memory")
+_KINDS = {"command": ("sandbox",), "python": _ISOLATED_KEYS, "wasm": _ISOLATED_KEYS}
 _MAX_NAME = 60
 _NAMING_CHARACTERS = 1000
 _SCRIPT = re.compile(r"[^\n;()]*\.([cm]?[jt]s|py|sh|bash|zsh|rb|pl|php|lua|jq|awk|go)")
 
 
-def read_hooks(section: HooksEntry, load_module: Callable[[str], Module]) -> Iterator[Hook]:
+def read_hooks(section: HooksEntry, files: Files) -> Iterator[Hook]:
     for event in EVENTS.values():
         entries = getattr(section, event.name)
         check_count(len(entries), section.node.at(event.name))
         for entry in entries:
-            yield _hook(entry, event, load_module)
+            yield _hook(entry, event, files)
 
 
 def check_count(hooks: int, node: Node) -> None:
@@ -39,7 +41,7 @@ def check_count(hooks: int, node: Node) -> None:
 
 
 def script_name(command: str) -> str:
-    """A label for a shell line: the script that it runs, else its program."""
+    """Return a label for a shell line: the script that it runs, or else its program."""
     start = command[:_NAMING_CHARACTERS]
     try:
         words = shlex.split(start, comments=True)
@@ -60,7 +62,7 @@ def check_fit(matcher: Matcher, names: Iterable[str], what: str) -> None:
 
 
 def digest(hooks: Iterable[Hook]) -> str:
-    """Covers what the hooks do, and not the lines that they stand on."""
+    """Hash what the hooks do. Moving one to another line changes nothing."""
     facts = [
         {
             **msgspec.structs.asdict(hook),
@@ -68,15 +70,16 @@ def digest(hooks: Iterable[Hook]) -> str:
             "matcher": hook.matcher and hook.matcher.source,
             "matcher_line": None,
             "module": hook.module and hook.module.digest,
+            "python": hook.python and hook.python.source,
         }
         for hook in hooks
     ]
     return hashlib.sha256(ascii(facts).encode()).hexdigest() if facts else ""
 
 
-def _hook(entry: HookEntry, event: HookEvent, load_module: Callable[[str], Module]) -> Hook:
+def _hook(entry: HookEntry, event: HookEvent, files: Files) -> Hook:
     node = entry.node
-    scalars.one_of(entry, "a hook", {"command": (), "wasm": ("read", "write", "memory")})
+    scalars.one_of(entry, "a hook", _KINDS)
     for key in ("matcher", "inherit"):
         if not event.subject and getattr(entry, key) is not None:
             cause = f"{key} is for tool and relay events, and {event.name} is neither"
@@ -85,17 +88,19 @@ def _hook(entry: HookEntry, event: HookEvent, load_module: Callable[[str], Modul
         matcher = Matcher(entry.matcher) if entry.matcher else None
         if matcher and event.subject == "tool" and MCP_SEPARATOR not in matcher.source:
             check_fit(matcher, KNOWN_TOOLS, "built-in tool, and has no __ as an MCP tool does")
-    with node.at("wasm").blamed():
-        module = load_module(scalars.file_path(entry.wasm, node)) if entry.wasm else None
+    module = files.module(entry.wasm, node.at("wasm")) if entry.wasm else None
+    python = _python(entry.python, node.at("python"), files) if entry.python else None
     write = _folders(entry.write, node.at("write"))
     hook = Hook(
         event=event.name,
-        name=entry.name or os.path.basename(entry.wasm or "") or script_name(entry.command or ""),
+        name=entry.name or _default_name(entry),
         origin=node.origin,
         matcher=matcher,
         matcher_line=node.at("matcher").origin.line,
         command=entry.command,
         module=module,
+        python=python,
+        sandbox=entry.sandbox,
         read=tuple(name for name in _folders(entry.read, node.at("read")) if name not in write),
         write=write,
         config=entry.config,
@@ -109,12 +114,32 @@ def _hook(entry: HookEntry, event: HookEvent, load_module: Callable[[str], Modul
     return msgspec.structs.replace(hook, memory=memory)
 
 
+def _default_name(entry: HookEntry) -> str:
+    if entry.command:
+        return script_name(entry.command)
+    if entry.python and not _is_path(entry.python):
+        return "python"
+    return os.path.basename(entry.wasm or entry.python or "")
+
+
+def _is_path(python: str) -> bool:
+    return "\n" not in python.strip() and not python.lstrip().startswith("def ")
+
+
+def _python(written: str, node: Node, files: Files) -> PythonSource:
+    if not _is_path(written):
+        return PythonSource(written, node.origin.file, node.text_line)
+    source = files.named(written.strip(), node)
+    return PythonSource(nodes.decode(source).replace("\r\n", "\n"), source.path)
+
+
 def _folders(written: list[str], node: Node) -> tuple[str, ...]:
-    paths = [PurePosixPath(folder) for folder in written]
-    for index, path in enumerate(paths):
-        if path.is_absolute() or not path.parts or ".." in path.parts or path.parts[0] == "~":
+    folders = []
+    for index, folder in enumerate(written):
+        if (path := scalars.inner_path(folder)) is None:
             raise node.at(index).error(
-                f"{quoted(written[index])} is not a folder strictly inside the working directory;"
+                f"{quoted(folder)} is not a folder strictly inside the working directory;"
                 " name one such as logs, or use a command hook"
             )
-    return tuple(dict.fromkeys(map(str, paths)))
+        folders.append(path)
+    return tuple(dict.fromkeys(folders))

@@ -15,13 +15,13 @@ class HookEvent(Struct, frozen=True):
     rewrites: tuple[str, ...] = ()
     takes_context: bool = True
     subject: Literal["tool", "ask"] | None = None
-    """The input whose name a `matcher` is searched in. Its fields are the ones to rewrite."""
+    """The input that holds the name for a `matcher`, and the fields that a hook can rewrite."""
     private: bool = False
-    """Whether its input has text that the store may hold only as the hooks leave it."""
+    """Whether its input is stored only after the hooks have filtered it."""
 
     @property
     def guards(self) -> bool:
-        """Whether a hook can refuse or rewrite here, so that its failure must not go unheeded."""
+        """Whether a hook can refuse or rewrite here. If so, a failed hook blocks by default."""
         return bool(self.actions or self.rewrites)
 
     @property
@@ -37,15 +37,15 @@ EVENTS = {
         HookEvent(
             "preGeneration",
             "a question is about to go to the model",
-            inputs=("prompt",),
+            inputs=("prompt", "attachments"),
             actions=("deny",),
-            rewrites=("prompt",),
+            rewrites=("prompt", "attachments"),
             private=True,
         ),
         HookEvent(
             "preToolCall",
             "a tool call has yet to be approved",
-            inputs=("tool", "path"),
+            inputs=("tool", "path", "commands", "certain"),
             actions=("deny", "ask", "allow"),
             rewrites=("input",),
             subject="tool",
@@ -53,8 +53,11 @@ EVENTS = {
         HookEvent(
             "postToolCall",
             "a tool has run",
-            inputs=("tool", "path", "output", "error", "durationMs"),
-            rewrites=("output",),
+            inputs=(
+                *("tool", "path", "commands", "certain"),
+                *("output", "attachments", "error", "durationMs", "approvedBy"),
+            ),
+            rewrites=("output", "attachments"),
             private=True,
             subject="tool",
         ),

@@ -33,9 +33,11 @@ _STANDARD_TAGS = [f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map")]
 class Node(Struct, frozen=True):
     value: "str | list[Node] | dict[str, Node]"
     origin: Origin
-    """Of its key, for a value in a mapping. Of the alias, for a value that an alias repeats."""
+    """Where it stands. A value in a mapping stands at its key, and a repeated one at its alias."""
     plain: bool = False
     """Whether it is a scalar with no quotes, which may be something other than text."""
+    text_line: int = 0
+    """The line on which a scalar's text starts."""
 
     @property
     def empty(self) -> bool:
@@ -43,12 +45,12 @@ class Node(Struct, frozen=True):
 
     @property
     def keys(self) -> list[str]:
-        """Those that have a value."""
+        """The keys that have a value."""
         entries = self.value if isinstance(self.value, dict) else {}
         return [key for key, node in entries.items() if not node.empty]
 
     def at(self, *path: str | int) -> "Node":
-        """The node down this path, or the last one on the way that exists."""
+        """Return the node at this path, or the deepest one on the way that exists."""
         node = self
         for step in path:
             if isinstance(node.value, dict) and isinstance(step, str):
@@ -69,7 +71,7 @@ class Node(Struct, frozen=True):
             raise self.error(str(error)) from None
 
     def data(self) -> Any:
-        """As JSON data, for the values whose type mm does not know."""
+        """Convert to JSON data, for values whose type mm does not know."""
         if isinstance(self.value, dict):
             return {key: node.data() for key, node in self.value.items()}
         if isinstance(self.value, list):
@@ -131,7 +133,7 @@ def _explain(error: MarkedYAMLError, text: str, file: str) -> str:
 
 
 class _Composer:
-    """Works from the parser's events, to stop at a bound early and to see where aliases stand."""
+    """Builds nodes from the parser's events, so that it stops as soon as a limit is passed."""
 
     def __init__(self, text: str, file: str) -> None:
         self._file = file
@@ -160,7 +162,9 @@ class _Composer:
         if event.tag and event.tag not in _STANDARD_TAGS:
             raise here.error(f"the tag {quoted(event.tag)} means nothing here; quote it if text")
         if isinstance(event, events.ScalarEvent):
-            node = Node(_whole(event.value, here), here.origin, not (event.style or event.tag))
+            plain = not (event.style or event.tag)
+            text_line = here.origin.line + (event.style in ("|", ">"))
+            node = Node(_whole(event.value, here), here.origin, plain, text_line)
             self._count(node, depth, here)
         else:
             self._count(here, depth, here)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 
 from mmd.config.nodes import Node
 from mmd.config.reader import Section
@@ -34,6 +35,21 @@ def memory_size(written: str | float, node: Node) -> int:
     return int(amount)
 
 
+def dollars(written: str | float, node: Node) -> float:
+    text = str(written).removeprefix("$")
+    if not re.fullmatch(r"([0-9]{1,9}(\.[0-9]*)?|\.[0-9]+)([eE]-[0-9]{1,2})?", text):
+        raise node.error(f"{quoted(str(written))} is not an amount of dollars, such as 2.50")
+    return float(text)
+
+
+def inner_path(written: str) -> str | None:
+    """Return the clean form of a path that stays strictly inside its folder, or else None."""
+    path = PurePosixPath(written)
+    if path.is_absolute() or not path.parts or ".." in path.parts or path.parts[0] == "~":
+        return None
+    return str(path)
+
+
 def _amount(written: str | float, units: Mapping[str, float]) -> float:
     found = re.fullmatch(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+) ?([a-z]*)", str(written).lower())
     return float(found[1]) * units.get(found[2], 0) if found else 0
@@ -49,13 +65,23 @@ def check_url(url: str | None, node: Node) -> None:
         raise node.error("an address must start with http:// or https:// and hold no space")
 
 
+def check_headers(headers: Mapping[str, str], node: Node) -> None:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise node.at(name).error(f"{quoted(name)} cannot name an HTTP header")
+        if re.search(r"[\0-\x08\n-\x1f\x7f]", value):
+            raise node.at(name).error(f"the header {name} holds a line end or a control character")
+
+
 def one_of(entry: Section, label: str, companions: Mapping[str, tuple[str, ...]]) -> None:
     """Check that `entry` has just one of these keys, and no key that goes with another."""
     chosen = [key for key in companions if getattr(entry, key)]
-    if len(chosen) != 1:
-        both = ", not both" if chosen else ""
-        raise entry.node.error(f"{label} needs {' or '.join(companions)}{both}")
-    for owner, keys in companions.items():
+    if not chosen:
+        raise entry.node.error(f"{label} needs {' or '.join(companions)}")
+    if len(chosen) > 1:
+        raise entry.node.error(f"{label} needs {chosen[0]} or {chosen[1]}, not both")
+    for keys in companions.values():
         for key in keys:
-            if owner not in chosen and getattr(entry, key):
-                raise entry.node.at(key).error(f"{key} goes with {owner}, not with {chosen[0]}")
+            if key not in companions[chosen[0]] and getattr(entry, key):
+                owners = " or ".join(owner for owner in companions if key in companions[owner])
+                raise entry.node.at(key).error(f"{key} goes with {owners}, not with {chosen[0]}")

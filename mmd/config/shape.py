@@ -8,7 +8,7 @@ from msgspec import Meta, defstruct
 
 from mmd.config.hook_events import EVENTS, Outcome
 from mmd.config.reader import Section, doc
-from mmd.config.values import BUILTIN_TOOLS, RELAY_TOOL, Provider
+from mmd.config.values import BUILTIN_TOOLS, RELAY_TOOL, Api, Provider
 
 Text = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=0)]
@@ -24,6 +24,17 @@ else:
     ToolName = Literal[(*BUILTIN_TOOLS, RELAY_TOOL)]
 
 _FILL = "give it a value, or remove the key"
+_NONE = "write [] for none, or remove the key"
+_INSIDE = doc("Run the command inside the agent's sandbox.")
+
+
+class PriceEntry(Section):
+    """Dollars for a million tokens."""
+
+    input: Annotated[Quantity, doc("Tokens sent.")]
+    output: Annotated[Quantity, doc("Tokens generated.")]
+    cached_input: Annotated[Quantity | None, doc("Tokens read from the cache.")] = None
+    cache_write: Annotated[Quantity | None, doc("Tokens written to the cache.")] = None
 
 
 class ModelEntry(Section):
@@ -37,6 +48,11 @@ class ModelEntry(Section):
     api_key_env: Annotated[Text | None, doc("The variable that holds the key.")] = None
     context_window: Annotated[Positive | None, doc("In tokens. Default: the server's.")] = None
     params: Annotated[dict[str, Any], doc("Sent with each request, as they are.")] = {}
+    api: Annotated[Api | None, doc("Default: responses at OpenAI's own address, else chat.")] = None
+    api_key_command: Annotated[Text | None, doc("A shell line that prints the key.")] = None
+    headers: Annotated[dict[str, str], doc("Sent with each request. ${VAR} expands.")] = {}
+    retries: Annotated[Count | None, doc("How often a failed request is sent again.")] = None
+    price: Annotated[PriceEntry | None, doc("Default: looked up by the model's name.")] = None
 
 
 class LimitsEntry(Section):
@@ -47,6 +63,25 @@ class LimitsEntry(Section):
     relays: Annotated[Count | None, doc("Relays in all. Default: 50.")] = None
     tokens: Annotated[Positive | None, doc("Tokens in and out. Default: no limit.")] = None
     seconds: Annotated[Quantity | None, doc("Seconds, or such as 5m. Default: no limit.")] = None
+    cost: Annotated[Quantity | None, doc("Dollars. Default: no limit.")] = None
+
+
+class SandboxEntry(Section):
+    """The bounds of commands and file tools. Paths are relative to the working directory."""
+
+    write: Annotated[list[Text] | None, doc("More paths to change.", if_empty=_NONE)] = None
+    read: Annotated[list[Text] | None, doc("More paths to read.", if_empty=_NONE)] = None
+    protect: Annotated[list[Text] | None, doc("More paths that cannot be changed.")] = None
+    read_only: Annotated[bool | None, doc("The project cannot be changed.")] = None
+    network: Annotated[
+        list[Text] | None, doc("Hosts to reach: HOST, HOST:PORT, *.DOMAIN or *.", if_empty=_NONE)
+    ] = None
+    publish: Annotated[
+        list[Positive] | None, doc("Ports that answer on your own localhost.", if_empty=_NONE)
+    ] = None
+    outside: Annotated[
+        list[Text] | None, doc("Commands that always run outside: gh pr view *.", if_empty=_NONE)
+    ] = None
 
 
 class McpEntry(Section):
@@ -57,6 +92,15 @@ class McpEntry(Section):
     env: Annotated[dict[str, str], doc("The program's variables. ${VAR} expands.")] = {}
     url: Annotated[Text | None, doc("The address, for a server on streamable HTTP.")] = None
     headers: Annotated[dict[str, str], doc("Sent to the URL. ${VAR} expands.")] = {}
+    type: Annotated[
+        Literal["stdio", "http", "streamable-http", "sse"] | None,
+        doc("The transport. Default: stdio for a command, http for a URL."),
+    ] = None
+    tools: Annotated[
+        list[Text] | None, doc("Globs for the tools to offer. Default: all.", if_empty=_NONE)
+    ] = None
+    sandbox: Annotated[bool, _INSIDE] = False
+    description: Annotated[str, doc("A remark, which mm does not use.")] = ""
 
 
 class CalleeEntry(Section):
@@ -68,19 +112,21 @@ class CalleeEntry(Section):
     description: Annotated[str, doc("Tells the calling model what to ask it.")] = ""
     timeout: Annotated[Quantity, doc("For one relay: seconds, or such as 2m.")] = "600"
     remember: Annotated[bool, doc("Keep one conversation for the caller's session.")] = False
+    sandbox: Annotated[bool, _INSIDE] = False
 
 
 class HookEntry(Section):
-    """A hook: a command, or a WebAssembly module."""
+    """A hook: a command, Python code, or a WebAssembly module."""
 
     matcher: Annotated[
         Text | None, doc("A regex, searched in the tool's or callee's name.", if_empty=_FILL)
     ] = None
     command: Annotated[Text | None, doc("A line for sh -c.")] = None
+    python: Annotated[Text | None, doc("Code that defines hook(event), or a .py file.")] = None
     wasm: Annotated[Text | None, doc("A WASI preview 1 command module.")] = None
-    read: Annotated[list[Text], doc("Folders of the working directory for a module to read.")] = []
-    write: Annotated[list[Text], doc("Folders for a module to read and write.")] = []
-    memory: Annotated[Quantity | None, doc("A module's memory. Default: 256MiB.")] = None
+    read: Annotated[list[Text], doc("Folders for a python or wasm hook to read.")] = []
+    write: Annotated[list[Text], doc("Folders for a python or wasm hook to change.")] = []
+    memory: Annotated[Quantity | None, doc("For python and wasm. Default: 256MiB.")] = None
     config: Annotated[Any, doc("Handed to the hook as config.")] = None
     timeout: Annotated[Quantity, doc("Seconds, or such as 500ms.")] = "10"
     on_error: Annotated[
@@ -90,6 +136,7 @@ class HookEntry(Section):
         bool | None, doc("Also guard the agents below. Default: true for tools, false for relays.")
     ] = None
     name: Annotated[Text | None, doc("A label. Default: the module's or script's name.")] = None
+    sandbox: Annotated[bool, _INSIDE] = False
 
 
 if TYPE_CHECKING:
@@ -129,6 +176,11 @@ class CaseAsked(Section):
     depth: Annotated[Positive, doc("The relay's depth.")]
 
 
+class CaseAttachment(Section):
+    mime_type: Annotated[Text, doc("Such as image/png.")]
+    bytes: Annotated[Count, doc("Its size.")]
+
+
 class CaseInput(Section):
     """The event's own fields, and optionally agent and asked."""
 
@@ -143,6 +195,11 @@ class CaseInput(Section):
     duration_ms: Annotated[Count | None, doc("How long it took.")] = None
     agent: Annotated[str | None, doc("The name of the agent at work.")] = None
     asked: Annotated[CaseAsked | None, doc("For an agent that a relay reached.")] = None
+    attachments: Annotated[list[CaseAttachment] | None, doc("The images.")] = None
+    approved_by: Annotated[
+        Literal["user", "session", "rule", "hook", "yolo", "default"] | None,
+        doc("What let the call run."),
+    ] = None
 
 
 class CaseExpect(Section):
@@ -157,6 +214,9 @@ class CaseExpect(Section):
     input: Annotated[dict[str, Any] | None, doc("The tool's arguments.", if_empty=_FILL)] = None
     output: Annotated[str | None, doc("The tool's text.", if_empty=_FILL)] = None
     answer: Annotated[str | None, doc("The callee's answer.", if_empty=_FILL)] = None
+    attachments: Annotated[
+        list[CaseAttachment] | None, doc("The images that are left.", if_empty=_FILL)
+    ] = None
 
 
 class CaseEntry(Section):
@@ -166,13 +226,17 @@ class CaseEntry(Section):
     expect: Annotated[CaseExpect, doc("What must come of it.")]
     input: Annotated[CaseInput | None, doc("What the hooks are given.")] = None
     name: Annotated[Text | None, doc("Shown in the report.")] = None
+    files: Annotated[
+        list[Text] | dict[str, str] | None,
+        doc("Files for the case's directory: PATH: TEXT, or paths to copy from beside this file."),
+    ] = None
 
 
 class AgentFile(Section):
     """An mm agent. Every key is optional, and paths are relative to this file."""
 
     name: Annotated[Text | None, doc("Default: the file's stem.")] = None
-    include: Annotated[list[Text], doc("Files whose hooks run first, with their tests.")] = []
+    include: Annotated[list[Text], doc("Files, or mm:NAME, to take hooks and rules from.")] = []
     model: Annotated[
         Text | ModelEntry | None, doc("local, ollama/NAME, openai/NAME, anthropic/NAME, or keys.")
     ] = None
@@ -183,10 +247,15 @@ class AgentFile(Section):
     ] = None
     tools: Annotated[
         list[ToolName] | None,
-        doc("Default: bash, read, write, edit.", if_empty="write [] for none, or remove the key"),
+        doc("Default: bash, read, write, edit.", if_empty=_NONE),
     ] = None
     yolo: Annotated[bool, doc("Ask no approval for this agent's own calls.")] = False
     allow: Annotated[list[Text], doc("Calls that need no approval: edit, bash(git diff *).")] = []
+    ask: Annotated[list[Text], doc("Calls that always need a person's approval.")] = []
+    deny: Annotated[list[Text], doc("Calls that are refused: bash(git push --force).")] = []
+    sandbox: Annotated[
+        bool | SandboxEntry | None, doc("The sandbox's bounds, or false to turn it off.")
+    ] = None
     display_hooks: Annotated[bool, doc("List each hook's run after the answer.")] = False
     pass_env: Annotated[list[Text], doc("Secret-looking variables that commands may see.")] = []
     limits: Annotated[LimitsEntry | None, doc("The budget of one question.")] = None

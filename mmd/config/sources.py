@@ -1,5 +1,6 @@
 """The files behind a loaded value, and whether they still hold the same bytes."""
 
+import errno
 import hashlib
 import os
 import stat
@@ -24,7 +25,7 @@ class Source(Struct, frozen=True):
     digest: str
 
 
-class _Sighting(Struct, frozen=True):
+class _Snapshot(Struct, frozen=True):
     limit: int
     outcome: tuple[str, str] | str
     """The real path and the digest, or why the file could not be read."""
@@ -33,36 +34,53 @@ class _Sighting(Struct, frozen=True):
 
 
 class Sources:
-    """Only `look_unchanged` is quick enough for the event loop."""
+    """Reads files, and remembers them. Only `look_unchanged` may run on the event loop."""
 
     def __init__(self) -> None:
-        self._seen: dict[str, _Sighting] = {}
+        self._seen: dict[str, _Snapshot] = {}
         self.size = 0
 
     def read(self, path: str, limit: int) -> Source:
         if len(self._seen) >= MAX_FILES or self.size > MAX_TOTAL_BYTES:
             bounds = f"{MAX_FILES} files or {MAX_TOTAL_BYTES >> 20} MiB"
             raise ConfigError(f"cannot read {path}: the agents use more than {bounds} in all")
-        sighting, source = _look(path, limit)
-        self._seen.setdefault(path, sighting)
+        snapshot, source = _take_snapshot(path, limit)
+        self._seen.setdefault(path, snapshot)
         if isinstance(source, str):
             raise ConfigError(f"cannot read {path}: {source}")
         self.size += len(source.content)
         return source
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Every file that was read or looked for, both as named and with links resolved."""
+        real = [seen.outcome[0] for seen in self._seen.values() if isinstance(seen.outcome, tuple)]
+        return tuple(dict.fromkeys([*self._seen, *real]))
+
+    def is_missing(self, path: str) -> bool:
+        """Return whether nothing is at `path`, not even a broken link, and watch for a change."""
+        try:
+            os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            self._seen.setdefault(path, _Snapshot(0, os.strerror(errno.ENOENT), ()))
+            return True
+        except OSError:
+            pass  # reading it will name the cause
+        return False
+
     def look_unchanged(self) -> bool:
-        """True if one `stat` of each file proves it."""
+        """Return whether one `stat` of each file proves that none has changed."""
         return all(seen.stamp == _stamp(path) for path, seen in self._seen.items())
 
     def are_unchanged(self) -> bool:
-        """Compare the bytes of the files whose stamps prove nothing."""
-        sightings = dict(self._seen)
+        """Return whether no file has changed, reading those whose `stat` leaves a doubt."""
+        snapshots = dict(self._seen)
         for path, seen in self._seen.items():
             if seen.stamp != _stamp(path):
-                sightings[path], _ = _look(path, seen.limit)
-                if sightings[path].outcome != seen.outcome:
+                snapshots[path], _ = _take_snapshot(path, seen.limit)
+                if snapshots[path].outcome != seen.outcome:
                     return False
-        self._seen = sightings
+        self._seen = snapshots
         return True
 
 
@@ -86,7 +104,7 @@ def _is_settled(stamp: _Stamp) -> bool:
     return time.time_ns() - changed > tick
 
 
-def _look(path: str, limit: int) -> tuple[_Sighting, Source | str]:
+def _take_snapshot(path: str, limit: int) -> tuple[_Snapshot, Source | str]:
     stamp = _stamp(path)
     trusted = stamp if _is_settled(stamp) else None
     try:
@@ -96,9 +114,9 @@ def _look(path: str, limit: int) -> tuple[_Sighting, Source | str]:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or str(error)
         # The cause may pass, as a lack of descriptors does, while the file stays the same.
-        return _Sighting(limit, cause, None if stamp else stamp), cause
+        return _Snapshot(limit, cause, None if stamp else stamp), cause
     source = Source(real_path, content, hashlib.sha256(content).hexdigest())
-    return _Sighting(limit, (source.path, source.digest), trusted), source
+    return _Snapshot(limit, (source.path, source.digest), trusted), source
 
 
 def _read_regular(path: str, limit: int) -> bytes:

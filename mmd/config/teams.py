@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import structs
 
 from mmd.config.agents import AgentReader
+from mmd.config.files import Files
 from mmd.config.hook_entries import check_fit
 from mmd.config.hook_events import EVENTS
 from mmd.config.values import Agent, Callee, Team
@@ -13,8 +14,8 @@ from mmd.errors import ConfigError
 _Members = Mapping[str, Agent | str]
 
 
-def read_team(path: str, files: AgentReader) -> Team:
-    top = files.text(path)
+def read_team(path: str, files: Files) -> Team:
+    agents, top = AgentReader(files), files.text(path)
     members: dict[str, Agent | str] = {}
     waiting = [top]
 
@@ -32,7 +33,7 @@ def read_team(path: str, files: AgentReader) -> Team:
     for source in waiting:
         if source.path not in members:
             try:
-                agent = files.agent(source)
+                agent = agents.agent(source)
             except ConfigError as error:
                 members[source.path] = str(error)
             else:
@@ -41,7 +42,7 @@ def read_team(path: str, files: AgentReader) -> Team:
     checked = {file: _checked(member, members) for file, member in members.items()}
     if isinstance(leader := checked[top.path], str):
         raise ConfigError(leader)
-    return Team(leader, checked)
+    return Team(leader, checked, files.sources.paths)
 
 
 def _checked(agent: Agent | str, members: _Members) -> Agent | str:

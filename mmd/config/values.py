@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from mmd.config.matcher import Matcher
 from mmd.errors import ConfigError
-
-FILE_TOOLS = ("read", "write", "edit")
-BUILTIN_TOOLS = ("bash", *FILE_TOOLS)
-RELAY_TOOL = "ask_agent"
-MCP_SEPARATOR = "__"
+from mmd.policy.call import BUILTIN_TOOLS as BUILTIN_TOOLS
+from mmd.policy.call import FILE_TOOLS as FILE_TOOLS
+from mmd.policy.call import MCP_SEPARATOR as MCP_SEPARATOR
+from mmd.policy.call import RELAY_TOOL as RELAY_TOOL
+from mmd.policy.rule import Rule
 
 Provider = Literal["openai", "anthropic", "ollama", "local"]
+Api = Literal["chat", "responses"]
 
 
 class Origin(Struct, frozen=True):
@@ -27,6 +28,15 @@ class Origin(Struct, frozen=True):
         return f"{self.file}:{self.line}"
 
 
+class Price(Struct, frozen=True):
+    """Dollars for a million tokens. None where the file sets nothing."""
+
+    input: float
+    output: float
+    cached_input: float | None = None
+    cache_write: float | None = None
+
+
 class ModelChoice(Struct, frozen=True):
     provider: Provider
     name: str = ""
@@ -35,6 +45,14 @@ class ModelChoice(Struct, frozen=True):
     api_key_env: str | None = None
     context_window: int | None = None
     params: Mapping[str, Any] = {}
+    api: Api | None = None
+    api_key_command: str | None = None
+    headers: Mapping[str, str] = {}
+    """As written: `${VAR}` is not expanded yet."""
+    retries: int | None = None
+    price: Price | None = None
+    origin: Origin | None = None
+    """Where the `model` keys stand. None for a `PROVIDER/NAME` shorthand."""
 
     def __str__(self) -> str:
         return f"{self.provider}/{self.name}" if self.name else self.provider
@@ -49,11 +67,17 @@ class Module(Struct, frozen=True, eq=False, weakref=True):
     code: bytes
 
 
-class AllowRule(Struct, frozen=True):
-    """`edit` or `bash(git diff *)`. Both parts are globs."""
+class PythonSource(Struct, frozen=True):
+    """A `python:` hook's code, as it was when the session opened."""
 
-    tool: str
-    pattern: str | None = None
+    source: str
+    file: str
+    """The `.py` file, or the agent file that holds the code."""
+    first_line: int = 1
+    """The line of `file` on which `source` starts."""
+
+
+AllowRule = Rule
 
 
 class ClaudeHandler(Struct, frozen=True):
@@ -64,7 +88,7 @@ class ClaudeHandler(Struct, frozen=True):
     project_dir: str | None = None
     plugin_root: str | None = None
     args: tuple[str, ...] | None = None
-    condition: AllowRule | None = None
+    condition: Rule | None = None
     """Its `if`, with Claude Code's names and patterns."""
     shell: str = "sh"
     sources: tuple[str, ...] = ()
@@ -90,6 +114,9 @@ class Hook(Struct, frozen=True, eq=False):
     inherit: bool = False
     claude: ClaudeHandler | None = None
     matcher_line: int = 0
+    python: PythonSource | None = None
+    sandbox: bool = False
+    """Whether its command runs inside the agent's sandbox."""
 
     @property
     def declaration(self) -> object:
@@ -103,6 +130,10 @@ class HookTest(Struct, frozen=True):
     event: str
     input: Mapping[str, Any]
     expect: Mapping[str, Any]
+    files: Mapping[str, str] = {}
+    """Text to write into the case's directory, by clean relative path."""
+    copies: tuple[str, ...] = ()
+    """Files and folders to copy there, relative to the folder of `origin.file`."""
 
 
 class Callee(Struct, frozen=True):
@@ -114,6 +145,7 @@ class Callee(Struct, frozen=True):
     cwd: str | None = None
     timeout: float = 600
     remember: bool = False
+    sandbox: bool = False
 
 
 class McpServer(Struct, frozen=True):
@@ -125,6 +157,11 @@ class McpServer(Struct, frozen=True):
     headers: Mapping[str, str] = {}
     origin: Origin | None = None
     """None for a server that an editor listed, whose values hold no `${VAR}` to expand."""
+    tools: tuple[str, ...] | None = None
+    """Globs for the server's own names of the tools to offer. None for all."""
+    sandbox: bool = False
+    sse: bool = False
+    """Whether `url` speaks the older HTTP+SSE transport."""
 
 
 class Limits(Struct, frozen=True):
@@ -135,9 +172,33 @@ class Limits(Struct, frozen=True):
     relays: int | None = None
     tokens: int | None = None
     seconds: float | None = None
+    cost: float | None = None
+    """In dollars."""
+
+    def within(self, ceiling: "Limits") -> "Limits":
+        """Return the lower value of each limit."""
+        pairs = zip(structs.astuple(self), structs.astuple(ceiling), strict=True)
+        return Limits(*(min((n for n in pair if n is not None), default=None) for pair in pairs))
 
 
 DEFAULT_LIMITS = Limits(steps=100, depth=3, relays=50)
+
+
+class SandboxSettings(Struct, frozen=True):
+    """A file's `sandbox` keys. A key that is not set is None, and so is no ceiling."""
+
+    origin: Origin | None = None
+    write: tuple[str, ...] | None = None
+    """As written, like `read` and `protect`: relative to the working directory, or with `~`."""
+    read: tuple[str, ...] | None = None
+    protect: tuple[str, ...] | None = None
+    read_only: bool | None = None
+    network: tuple[str, ...] | None = None
+    """Well-formed, and in lower case."""
+    publish: tuple[int, ...] | None = None
+    outside: tuple[Rule, ...] | None = None
+    origins: Mapping[str, Origin] = {}
+    """Where each key stands, by its name in the file."""
 
 
 class Agent(Struct, frozen=True, eq=False):
@@ -149,7 +210,12 @@ class Agent(Struct, frozen=True, eq=False):
     output_schema: Mapping[str, Any] | None = None
     tools: tuple[str, ...] = BUILTIN_TOOLS
     yolo: bool = False
-    allow: tuple[AllowRule, ...] = ()
+    allow: tuple[Rule, ...] = ()
+    ask: tuple[Rule, ...] = ()
+    deny: tuple[Rule, ...] = ()
+    """Like `ask`: the file's own, and those of its includes and its Claude Code settings."""
+    sandbox: SandboxSettings | Literal[False] | None = None
+    """None if the file has no such key."""
     display_hooks: bool = False
     pass_env: tuple[str, ...] = ()
     limits: Limits = Limits()
@@ -164,6 +230,25 @@ class Agent(Struct, frozen=True, eq=False):
     """What the user should hear when a session opens."""
     hooks_digest: str = ""
     """Changes when the hooks do."""
+    sources: tuple[str, ...] = ()
+    """Every file that was read for it, both as named and with links resolved."""
+
+
+class Policy(Struct, frozen=True, eq=False):
+    """What the machine's and the user's policy files impose on every agent."""
+
+    files: tuple[str, ...] = ()
+    """The policy files that exist."""
+    hooks: tuple[Hook, ...] = ()
+    hook_tests: tuple[HookTest, ...] = ()
+    ask: tuple[Rule, ...] = ()
+    deny: tuple[Rule, ...] = ()
+    sandboxes: tuple[SandboxSettings, ...] = ()
+    """Each is a ceiling. If there is one, the sandbox cannot be turned off."""
+    limits: Limits = Limits()
+    notices: tuple[str, ...] = ()
+    hooks_digest: str = ""
+    sources: tuple[str, ...] = ()
 
 
 class Team(Struct, frozen=True, eq=False):
@@ -172,6 +257,8 @@ class Team(Struct, frozen=True, eq=False):
     top: Agent
     members: Mapping[str, Agent | str] = {}
     """By path: the agent, or why its file did not load."""
+    sources: tuple[str, ...] = ()
+    """Every file that was read for any member, and those that were looked for in vain."""
 
     def member(self, path: str) -> Agent:
         agent = self.members[path]

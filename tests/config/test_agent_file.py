@@ -94,7 +94,7 @@ MISTAKES = [
     (hook("matcher: exprt", "preAsk") + "mmConfigs: {expert: {command: x}}", 4, "mean expert?"),
     (hook("onError: ignore"), 4, "continue, fail"),
     (hook("timeout: 0"), 4, "not a duration"),
-    (hook("write: [logs]"), 4, "write goes with wasm"),
+    (hook("write: [logs]"), 4, "write goes with python or wasm"),
     (module("read: [.]"), 4, "strictly inside"),
     (module("read: a/../.."), 4, "strictly inside"),
     (module("write: /tmp"), 4, "strictly inside"),

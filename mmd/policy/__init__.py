@@ -1,0 +1,1 @@
+"""Which calls may run: one shell parser, one rule matcher and one decision. No session here."""
