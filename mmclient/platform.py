@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from ctypes import CDLL
+    from typing import Any
 
 MAX_SOCKET_PATH_BYTES = 107
 O_PATH = os.O_PATH
@@ -26,6 +27,9 @@ _F_SEAL_SHRINK = 2
 _F_SEAL_GROW = 4
 _F_SEAL_WRITE = 8
 _MADV_POPULATE_WRITE = 23
+_NAMESPACES = ("ipc", "mnt", "net", "pid", "user", "uts")
+_RIGHTS = ("Uid", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp", "Seccomp_filters")
+_HANGUP_BIT = 1
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # An entry of /proc/self/pagemap; see the kernel's admin-guide/mm/pagemap.
 _PAGE_ENTRY_BYTES = 8
@@ -93,6 +97,52 @@ def is_suspended(pid: int) -> bool:
 
 
 # This process
+
+
+def describe_process() -> "dict[str, Any]":
+    """Return what a child of this process would inherit, besides its environment and umask.
+
+    Two processes with the same `confinement` see the same files and network, with the same rights.
+    """
+    status = _own_status()
+    namespaces = [os.readlink(f"/proc/self/ns/{name}") for name in _NAMESPACES]
+    root = os.stat("/")
+    groups = sorted({os.getegid(), *os.getgroups()})
+    rights = [status.get(name) for name in _RIGHTS]
+    return {
+        "confinement": repr((namespaces, root.st_dev, root.st_ino, groups, rights, _own_profile())),
+        "nice": os.getpriority(os.PRIO_PROCESS, 0),
+        "limits": _own_limits(),
+        "cpus": sorted(usable_cpus()),
+        "ignoresHangup": bool(int(status["SigIgn"], 16) & _HANGUP_BIT),
+    }
+
+
+def umask() -> int:
+    """Return the umask. `os.umask` would change it for a moment, in every thread."""
+    return int(_own_status()["Umask"], 8)
+
+
+def _own_status() -> dict[str, str]:
+    lines = _read("/proc/self/status").decode(errors="replace").split("\n")
+    return {name: value for name, _, value in (line.partition(":\t") for line in lines)}
+
+
+def _own_profile() -> bytes:
+    """Return the AppArmor or SELinux label, if it restricts this process."""
+    try:
+        label = _read("/proc/self/attr/current")
+    except OSError:  # the kernel has neither
+        return b""
+    return b"" if b"unconfined" in label or b"(complain)" in label else label
+
+
+def _own_limits() -> list[list[int]]:
+    """Return each resource's number, soft limit and hard limit, leaving out infinite limits."""
+    _heading, *rows = _read("/proc/self/limits").splitlines()
+    return [
+        [number, *map(int, filter(bytes.isdigit, row.split()))] for number, row in enumerate(rows)
+    ]
 
 
 def usable_cpus() -> set[int]:

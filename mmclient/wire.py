@@ -12,12 +12,14 @@ if TYPE_CHECKING:
 
 class _Dialect:
     strict = True
-    object_hook = object_pairs_hook = None
     parse_int = int
     parse_float = parse_constant = float
 
+    def __getattr__(self, hook: str) -> None:
+        """Have none of the scanner's hooks, of which newer Pythons ask for more."""
 
-_scan = _json.make_scanner(_Dialect)  # type: ignore[arg-type]
+
+_scan = _json.make_scanner(_Dialect())  # type: ignore[arg-type]
 
 
 def dumps(value: object, *, ascii_only: bool = False) -> str:
@@ -31,7 +33,7 @@ def too_big() -> Failure:
 
 
 def encode(message: dict[str, object]) -> bytes:
-    """One line of the protocol."""
+    """Return a message as one line of the protocol."""
     try:
         line = f"{dumps({'jsonrpc': '2.0', **message})}\n".encode()
     except UnicodeEncodeError as error:

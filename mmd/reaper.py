@@ -6,6 +6,7 @@ It reads one order a line, and ends everything when its input closes:
     ~ MARK        the child has exited, but others of its group live on
     - MARK        the child and its group are gone
     ! PREFIX      end every process whose mark starts with PREFIX
+    x PATH        remove this folder last of all; PATH is in hexadecimal
 
 A process is found by its session, or by the mark that it inherited in its environment. The mark
 catches those that called `setsid`, and a child that the daemon died too soon to report.
@@ -29,6 +30,28 @@ _NAP_SECONDS = 0.02
 """Lets orders gather: waking this process for each would cost the daemon more than writing it."""
 
 
+def remove_tree(path: str) -> None:
+    """Remove a folder with all that it holds, whatever the modes, and follow no link."""
+    import shutil  # the reaper stays small until then
+
+    with suppress(OSError, RecursionError):
+        _make_writable(path)
+        for _, folders, _, parent in os.fwalk(path):
+            for name in folders:
+                _make_writable(name, parent)
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _make_writable(folder: str, parent: int | None = None) -> None:
+    with suppress(OSError):
+        flags = platform.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+        descriptor = os.open(folder, flags, dir_fd=parent)
+        try:
+            os.chmod(platform.descriptor_path(descriptor), 0o700)
+        finally:
+            os.close(descriptor)
+
+
 class _Ending:
     """SIGTERM at once, and SIGKILL after the grace.
 
@@ -37,11 +60,13 @@ class _Ending:
     """
 
     def __init__(self, prefix: bytes, sessions: set[int]) -> None:
-        self.prefix, self.sessions = prefix, sessions
-        self.due, self._rounds = time.monotonic(), 0
+        self.prefix = prefix
+        self.sessions = sessions
+        self.due = time.monotonic()
+        self._rounds = 0
 
     def signal(self, pids: list[int]) -> bool:
-        """Whether it needs another search."""
+        """Signal the processes that were found, and return whether to search again."""
         first = not self._rounds
         for pid in pids:
             with suppress(OSError):
@@ -66,6 +91,7 @@ def _search(endings: list[_Ending]) -> dict[_Ending, list[int]]:
 
 class _Reaper:
     def __init__(self) -> None:
+        self.folders: list[str] = []
         self._sessions: dict[bytes, int] = {}
         self._leaderless: set[bytes] = set()
         self._endings: list[_Ending] = []
@@ -80,6 +106,8 @@ class _Reaper:
             self._sessions.pop(mark, None)
         elif order == b"!":
             self._endings.append(_Ending(mark, self._take_sessions(mark)))
+        elif order == b"x":
+            self.folders.append(os.fsdecode(bytes.fromhex(mark.decode())))
 
     def _take_sessions(self, prefix: bytes) -> set[int]:
         sessions = set()
@@ -92,7 +120,7 @@ class _Reaper:
         return sessions
 
     def work(self) -> float | None:
-        """Do what is due, and return the seconds until more is, if ever."""
+        """Do what is due. Return the seconds until the next search, or None if there is none."""
         now = time.monotonic()
         if now >= self._rested and (due := [each for each in self._endings if each.due <= now]):
             over = {ending for ending, pids in _search(due).items() if not ending.signal(pids)}
@@ -121,3 +149,5 @@ def main() -> None:
     reaper.obey(b"!", daemon_mark)
     while (seconds := reaper.work()) is not None:
         time.sleep(seconds)
+    for folder in reaper.folders:
+        remove_tree(folder)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import cache
 
@@ -13,7 +14,9 @@ from mmd import reaper
 from mmd.processes.output import Pipe, Sink
 
 DAEMON_MARK = os.urandom(6).hex()
-"""Starts the mark of each child, and each token, of this daemon."""
+"""The start of every child's mark, and of every token, of this daemon."""
+
+_standing_orders: list[str] = []
 
 
 def describe_exit(status: int) -> str:
@@ -40,30 +43,26 @@ def tell_reaper(order: str) -> None:
         orders.close()
         running_reaper().wait()
         running_reaper.cache_clear()
-        tell_reaper(order)
+        tell_reaper("\n".join([*_standing_orders, order]))
 
 
-class Child:
-    """A process in a session of its own, with no terminal."""
+def remove_at_exit(folder: str) -> None:
+    """Have a folder removed once the daemon and its children are gone, even after `kill -9`."""
+    _standing_orders.append(f"x {os.fsencode(folder).hex()}")
+    tell_reaper(_standing_orders[-1])
 
-    def __init__(
-        self,
-        process: subprocess.Popen[bytes],
-        mark: str,
-        outputs: list[Pipe],
-        background: Sink | None,
-    ) -> None:
-        self.pid = process.pid
+
+class Child(ABC):
+    """A process that a `Scope` started."""
+
+    def __init__(self, outputs: list[Pipe]) -> None:
+        self.background: Sink | None = None
+        """Gets what background jobs write after the child's exit, and then `b""`."""
         self.left_output_open = False
         """Whether a background job still held the child's output when the child exited."""
-        self._process = process
-        self._mark = mark
         self._outputs = outputs
-        self._background = background
         self._exited = asyncio.Event()
-        self._pidfd = platform.open_process(process.pid)
-        asyncio.get_running_loop().add_reader(self._pidfd, self._reap)
-        tell_reaper(f"+ {mark} {self.pid}")
+        self._status = 0
 
     @property
     def alive(self) -> bool:
@@ -72,39 +71,59 @@ class Child:
     async def wait(self) -> int:
         """Return the exit status, once the sinks have all that the child itself wrote."""
         await self._exited.wait()
-        return self._process.returncode
+        return self._status
 
+    @abstractmethod
     def kill(self) -> None:
         """End the child and all that it started, at once."""
-        self._signal(signal.SIGKILL)
+
+    @abstractmethod
+    async def stop(self) -> None:
+        """End the child and all that it started, after a moment to clean up."""
+
+    def _finish(self, status: int) -> None:
+        self._status = status
+        self._exited.set()
+        for output in self._outputs:
+            self.left_output_open |= output.finish(self.background)
+        self._outputs.clear()  # their callbacks lead back here
+
+
+class LocalChild(Child):
+    """A child of the daemon itself, in a process session of its own, with no terminal."""
+
+    def __init__(self, process: subprocess.Popen[bytes], mark: str, outputs: list[Pipe]) -> None:
+        super().__init__(outputs)
+        self._process = process
+        self._mark = mark
+        self._descriptor = platform.open_process(process.pid)
+        asyncio.get_running_loop().add_reader(self._descriptor, self._reap)
+        tell_reaper(f"+ {mark} {process.pid}")
+
+    def kill(self) -> None:
+        self._kill_group()
         tell_reaper(f"! {self._mark}")
 
     async def stop(self) -> None:
-        """End the child and all that it started, after a moment to clean up."""
         tell_reaper(f"! {self._mark}")
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(reaper.GRACE_SECONDS):
                     await self.wait()
         finally:
-            self._signal(signal.SIGKILL)
+            self._kill_group()
 
-    def _signal(self, number: int) -> None:
+    def _kill_group(self) -> None:
         if self.alive:  # until it is reaped, its number cannot be anyone else's
             with suppress(OSError):
-                os.killpg(self.pid, number)
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def _reap(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._pidfd)
-        os.close(self._pidfd)
-        for output in self._outputs:
-            output.finish(self._background)
-            self.left_output_open |= output.is_open
-        self._outputs.clear()  # their callbacks lead back here
-        self._process.wait()
-        self._exited.set()
+        asyncio.get_running_loop().remove_reader(self._descriptor)
+        os.close(self._descriptor)
+        self._finish(self._process.wait())
         try:
-            os.killpg(self.pid, 0)
+            os.killpg(self._process.pid, 0)
         except OSError:
             tell_reaper(f"- {self._mark}")
         else:

@@ -46,8 +46,11 @@ class Pipe:
     def is_open(self) -> bool:
         return self._reading >= 0
 
-    def finish(self, background: Sink | None) -> None:
-        """Deliver what is waiting. Later output goes to `background`, or is dropped."""
+    def finish(self, background: Sink | None = None) -> bool:
+        """Deliver what is waiting, and return whether a background job still holds the pipe.
+
+        What the job writes goes to `background`, followed by `b""`, or is dropped.
+        """
         for _ in range(_MAX_PIPE_READS):
             if not self.is_open or not self._read():
                 break
@@ -57,6 +60,7 @@ class Pipe:
             self._lingering[self] = None
             if len(self._lingering) > MAX_BACKGROUND_PIPES:
                 next(iter(self._lingering))._close()
+        return self.is_open
 
     def _listen(self) -> None:
         if self.is_open:

@@ -14,25 +14,28 @@ from msgspec.structs import replace
 from mmclient import platform
 from mmd import reaper
 from mmd.errors import ProcessError
-from mmd.processes.child import DAEMON_MARK, Child, running_reaper, tell_reaper
+from mmd.processes.attributes import ProcessAttributes
+from mmd.processes.child import DAEMON_MARK, Child, LocalChild, running_reaper, tell_reaper
 from mmd.processes.output import Pipe, Sink
 
 _serials = itertools.count()
 
 
 class ProcessEnv(Struct, frozen=True):
-    """Where a session works. All of it comes from the client, none from the daemon."""
+    """What a session's children start with. All of it comes from the client."""
 
     cwd: str
     env: Mapping[str, str]
     umask: int = 0o022
+    attributes: ProcessAttributes | None = None
+    """From `child_attributes`. With None, a child keeps the daemon's and starts sooner."""
 
     def with_env(self, extra: Mapping[str, str]) -> "ProcessEnv":
         return replace(self, env={**self.env, **extra})
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
-    """Run one of mm's modules, with nothing imported from the working directory."""
+    """Return the command that runs one of mm's modules, ignoring those of the working directory."""
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
@@ -40,7 +43,7 @@ def python_command(module: str, *arguments: str) -> list[str]:
 def _starting() -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
         raise ProcessError(f"could not start: {error}") from error
 
 
@@ -68,9 +71,6 @@ class Scope:
         sink after its exit goes to `background`, which gets `b""` at the end. The child inherits
         `pass_fds` under the same numbers; the caller still closes its own copies.
         """
-        # A new one after a close, whose sweep takes a moment.
-        self._mark = self._mark or f"{DAEMON_MARK}.{next(_serials)}."
-        mark = f"{self._mark}{next(_serials)}."
         outputs: list[Pipe] = []
 
         def descriptor(target: int | Sink) -> int:
@@ -81,19 +81,39 @@ class Scope:
             return outputs[-1].writing
 
         with _starting(), ExitStack() as theirs:
-            running_reaper()
-            process = subprocess.Popen(
-                command,
-                cwd=process_env.cwd,
-                env={**process_env.env, reaper.MARK_VARIABLE: mark},
-                umask=process_env.umask,
-                stdin=stdin,
-                stdout=descriptor(stdout),
-                stderr=descriptor(stderr),
-                pass_fds=pass_fds,
-                start_new_session=True,
-            )
-        return Child(process, mark, outputs, background)
+            stdio = (stdin, descriptor(stdout), descriptor(stderr))
+            child = self._start(command, process_env, stdio, pass_fds, outputs)
+        child.background = background
+        return child
+
+    def _start(
+        self,
+        command: Sequence[str],
+        process_env: ProcessEnv,
+        stdio: Sequence[int],
+        pass_fds: Sequence[int],
+        outputs: list[Pipe],
+    ) -> Child:
+        """Create the process. `stdio` may hold `subprocess.DEVNULL` and `subprocess.STDOUT`."""
+        # A closed scope takes a new mark, since the reaper may still be ending the old one.
+        self._mark = self._mark or f"{DAEMON_MARK}.{next(_serials)}."
+        mark = f"{self._mark}{next(_serials)}."
+        stdin, stdout, stderr = stdio
+        attributes = process_env.attributes
+        running_reaper()
+        process = subprocess.Popen(
+            command,
+            cwd=process_env.cwd,
+            env={**process_env.env, reaper.MARK_VARIABLE: mark},
+            umask=process_env.umask,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=pass_fds,
+            start_new_session=True,
+            preexec_fn=attributes.apply if attributes else None,
+        )
+        return LocalChild(process, mark, outputs)
 
     async def run(
         self,
