@@ -5,6 +5,8 @@ from mmclient import contract
 
 class MmError(Exception):
     status = contract.FAILED
+    kind = "other"
+    """What scripts are given as `errorKind`."""
     partial = ""
     """As much of the answer as there was."""
 
@@ -13,6 +15,7 @@ class UsageError(MmError):
     """The request cannot be right, whatever the state of the world."""
 
     status = contract.BAD_USAGE
+    kind = "usage"
 
 
 class ConfigError(UsageError):
@@ -27,6 +30,7 @@ class Refused(MmError):
     """A hook refused or withheld a question, a relay or an answer."""
 
     status = contract.REFUSED
+    kind = "refused"
 
 
 class Halted(Refused):
@@ -36,9 +40,19 @@ class Halted(Refused):
 class LimitReached(MmError):
     """One of an agent's `limits` is spent."""
 
+    kind = "limit"
+
+
+class Misfit(MmError):
+    """The model gave no answer that fits `outputSchema`."""
+
+    kind = "misfit"
+
 
 class CutOff(MmError):
     """An answer stops short of its end."""
+
+    kind = "limit"
 
     def __init__(self, message: str, partial: str) -> None:
         super().__init__(message)
@@ -47,6 +61,12 @@ class CutOff(MmError):
 
 class ModelError(MmError):
     """A model's server failed, or refused the request."""
+
+    kind = "model"
+
+
+class ContentRefused(ModelError):
+    """A model or its server refuses what the conversation holds, and would do so again."""
 
 
 class ContextOverflow(ModelError):

@@ -44,10 +44,27 @@ class CallStarted(_Event, frozen=True, tag="callStarted"):
     id: str
     chain: Chain
     view: CallView
+    tool: str = ""
 
 
 class CallRunning(_Event, frozen=True, tag="callRunning"):
     id: str
+
+
+class CallOutput(_Event, frozen=True, tag="callOutput"):
+    """More output of a command that is still running."""
+
+    id: str
+    text: str
+
+
+class CallAudit(Struct, frozen=True, rename="camel"):
+    """How a call came to run, and how it ended."""
+
+    outcome: str
+    duration_ms: float | None = None
+    sandboxed: bool | None = None
+    approved_by: str | None = None
 
 
 class CallEnded(_Event, frozen=True, tag="callEnded"):
@@ -57,11 +74,38 @@ class CallEnded(_Event, frozen=True, tag="callEnded"):
     diff: Diff | None = None
     refused: bool = False
     """By a hook. The user is told why in any case, so `output` need not be shown."""
+    audit: CallAudit | None = None
+
+
+class HookRan(_Event, frozen=True, tag="hook"):
+    event: str
+    subject: str | None
+    hook: str
+    outcome: str
+    reason: str | None
+    duration_ms: float
+    agent: str
+
+
+class RelayStatus(_Event, frozen=True, tag="relay"):
+    chain: Chain
+    agent: str
+    via: str
+    status: str
+    """`started`, then the outcome of its span."""
+
+
+class Steered(_Event, frozen=True, tag="steered"):
+    """The model has been given what the user typed during the turn."""
+
+    text: str
 
 
 class ContextUsed(_Event, frozen=True, tag="contextUsed"):
     used: int
     size: int
+    cost: float | None = None
+    """In dollars, of the whole conversation."""
 
 
 class Notice(_Event, frozen=True, tag="notice"):
@@ -84,9 +128,9 @@ class Activity(_Event, frozen=True, tag="activity"):
     doing: str | None
 
 
-Event = (
-    Text | Thought | CallStarted | CallRunning | CallEnded | ContextUsed | Notice | Progress
-) | Activity
+AcpEvent = Text | Thought | CallStarted | CallRunning | CallEnded | ContextUsed
+"""The events that ACP has an update for."""
+Event = AcpEvent | Notice | Progress | Activity | CallOutput | HookRan | RelayStatus | Steered
 Emit = Callable[[Event], None]
 
 

@@ -1,11 +1,14 @@
 """A conversation, in terms that belong to no provider. The store keeps these as JSON."""
 
 import hashlib
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 Json = dict[str, Any]
+TurnOutcome = Literal["ok", "failed", "refused", "cancelled", "interrupted"]
+
+_EXCERPT_CHARACTERS = 200
 
 
 class ToolSpec(Struct, frozen=True):
@@ -43,6 +46,10 @@ class UserMessage(_Message, frozen=True, tag="user"):
     images: tuple[Image, ...] = ()
 
     @property
+    def is_question(self) -> bool:
+        return bool(self.text or self.images)
+
+    @property
     def content(self) -> str:
         return join(self.text, self.context)
 
@@ -53,7 +60,9 @@ class AssistantMessage(_Message, frozen=True, tag="assistant"):
     reasoning: Json | None = None
     """What a provider wants back with this message, in that provider's own form."""
     withheld: bool = False
-    """An answer that was turned down: the model remembers it, and nobody else sees it."""
+    """Whether its text is hidden from everyone but the model, because no hook has passed it."""
+    partial: bool = False
+    """Whether the turn ended while the model was still writing it."""
 
 
 class ToolResult(_Message, frozen=True, tag="result"):
@@ -71,11 +80,35 @@ class Summary(_Message, frozen=True, tag="summary"):
 
 
 class Retraction(_Message, frozen=True, tag="retraction"):
-    """Takes back the last message, a question that did not fit, and the summaries made for it."""
+    """Takes back the latest turn, with the summaries that were made during it."""
+
+
+class Redaction(_Message, frozen=True, tag="redaction"):
+    """Empties the latest tool results, because the model's server refused to read them."""
+
+
+class HookContext(_Message, frozen=True, tag="context"):
+    """Text for the model, which is sent along with the next question."""
+
+    text: str
+    lasting: bool = False
+    """Whether it is repeated after each summary."""
+
+
+class TurnStart(_Message, frozen=True, tag="turnStart"):
+    span: int
+    """The number of the turn's span in the trace."""
+
+
+class TurnEnd(_Message, frozen=True, tag="turnEnd"):
+    outcome: TurnOutcome
+    error: str = ""
+    status: int = 0
+    """The exit status that `mm` had, or would have had."""
 
 
 Message = UserMessage | AssistantMessage | ToolResult
-Entry = Message | Summary | Retraction
+Entry = Message | Summary | Retraction | Redaction | HookContext | TurnStart | TurnEnd
 
 
 class Usage(Struct, frozen=True, rename="camel"):
@@ -106,6 +139,11 @@ class Usage(Struct, frozen=True, rename="camel"):
             self.reasoning_tokens + other.reasoning_tokens,
             sum(filter(None, costs), 0.0) if costs and None not in costs else None,
         )
+
+
+def excerpt(text: str) -> str:
+    """Return the start of a text, on one line."""
+    return " ".join(text[: _EXCERPT_CHARACTERS * 2].split())[:_EXCERPT_CHARACTERS]
 
 
 def join(*paragraphs: str | None) -> str:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 
-from mmd.peers.process import AgentProcess, Keeper, Launch
+from mmd.peers.process import AgentProcess, Launch, MemoryKey
 
 IDLE_SECONDS = 600
 MAX_IDLE = 64
@@ -24,7 +24,7 @@ class PeerPool:
         self._idle: dict[AgentProcess, asyncio.TimerHandle] = {}
         self._busy: dict[AgentProcess, asyncio.Event] = {}
         self._tidying: set[AgentProcess] = set()
-        self._reserved: dict[Keeper, AgentProcess] = {}
+        self._reserved: dict[MemoryKey, AgentProcess] = {}
         self._chores: set[asyncio.Task[None]] = set()
 
     def commands(self) -> list[str]:
@@ -32,26 +32,28 @@ class PeerPool:
         return sorted({process.launch.command for process in running})
 
     @asynccontextmanager
-    async def lease(self, launch: Launch, keeper: Keeper | None) -> AsyncIterator[AgentProcess]:
-        """The process with the conversation of `keeper`, else a free one, else one to start."""
-        while awaited := self._worth_waiting_for(launch, keeper):
+    async def lease(
+        self, launch: Launch, memory_key: MemoryKey | None
+    ) -> AsyncIterator[AgentProcess]:
+        """The process with the conversation of `memory_key`, else a free one, else one to start."""
+        while awaited := self._worth_waiting_for(launch, memory_key):
             await self._busy[awaited].wait()
-        process = self._choose(launch, keeper)
+        process = self._choose(launch, memory_key)
         self._take(process)
         try:
             yield process
         finally:
-            if keeper and keeper in process.kept:
-                self._reserved[keeper] = process
+            if memory_key and memory_key in process.kept:
+                self._reserved[memory_key] = process
             self._give_back(process)
 
-    def release(self, keeper: Keeper) -> None:
-        """Let other relays have the process that `keeper` has reserved."""
-        process = self._reserved.pop(keeper, None)
+    def release(self, memory_key: MemoryKey) -> None:
+        """Let other relays have the process that `memory_key` has reserved."""
+        process = self._reserved.pop(memory_key, None)
         if process and process in self._idle:
             self._take(process)
             self._tidying.add(process)
-            self._in_background(self._tidy(process, keeper))
+            self._in_background(self._tidy(process, memory_key))
 
     async def close(self) -> None:
         while self._idle or self._chores:
@@ -59,24 +61,28 @@ class PeerPool:
                 self._retire(process)
             await asyncio.wait(self._chores)
 
-    def _worth_waiting_for(self, launch: Launch, keeper: Keeper | None) -> AgentProcess | None:
+    def _worth_waiting_for(
+        self, launch: Launch, memory_key: MemoryKey | None
+    ) -> AgentProcess | None:
         for process in self._busy:
-            if (keeper in process.kept or process in self._tidying) and process.launch == launch:
+            if (
+                memory_key in process.kept or process in self._tidying
+            ) and process.launch == launch:
                 return process
         return None
 
-    def _choose(self, launch: Launch, keeper: Keeper | None) -> AgentProcess:
+    def _choose(self, launch: Launch, memory_key: MemoryKey | None) -> AgentProcess:
         fitting = [process for process in self._idle if process.usable and process.launch == launch]
-        holding = [process for process in fitting if keeper in process.kept]
+        holding = [process for process in fitting if memory_key in process.kept]
         free = [process for process in fitting if not self._is_reserved(process)]
         return (holding or free or [AgentProcess(launch, self._new_token())])[-1]
 
     def _is_reserved(self, process: AgentProcess) -> bool:
         return process.usable and any(self._reserved.get(k) is process for k in process.kept)
 
-    async def _tidy(self, process: AgentProcess, keeper: Keeper) -> None:
+    async def _tidy(self, process: AgentProcess, memory_key: MemoryKey) -> None:
         try:
-            await process.set_aside(keeper)
+            await process.set_aside(memory_key)
         finally:
             self._tidying.discard(process)
             self._give_back(process)

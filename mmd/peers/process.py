@@ -17,13 +17,13 @@ _AUTH_REQUIRED = -32000
 _GRACE_SECONDS = 0.4
 """For a cancelled turn to end, a conversation to close, or a dying process to exit."""
 
-Keeper = tuple[str, str]
+MemoryKey = tuple[str, str]
 """A session and its callee. An agent's own ids won't do: two processes may give out the same."""
 
 
 class Launch(Struct, frozen=True):
     command: str
-    place: ProcessEnv
+    env: ProcessEnv
     cwd: str
     """Where the agent is told to work, which may be on another machine."""
 
@@ -31,10 +31,10 @@ class Launch(Struct, frozen=True):
 class AgentProcess:
     def __init__(self, launch: Launch, token: str) -> None:
         self.launch, self.token = launch, token
-        self.kept: dict[Keeper, str] = {}
+        self.kept: dict[MemoryKey, str] = {}
         """The remembered conversations that it has open."""
         self.unclosed = 0
-        self.traits = wire.Traits()
+        self.capabilities = wire.Capabilities()
         self._scope, self._stderr = Scope(), Tail()
         self._peer: Peer | None = None
         self._turn: tuple[str, wire.Listener] | None = None
@@ -46,14 +46,14 @@ class AgentProcess:
 
     @property
     def can_reopen(self) -> bool:
-        return self.traits.reopening_method is not None
+        return self.capabilities.reopening_method is not None
 
     async def open(
-        self, keeper: Keeper | None, earlier: str | None, meta: Json
+        self, memory_key: MemoryKey | None, earlier: str | None, meta: Json
     ) -> tuple[str, bool]:
         """A conversation, and whether it is new: it is `earlier` if the agent still has that."""
         self._stderr = Tail()  # what it wrote before is another relay's
-        if keeper and earlier and self.kept.get(keeper) == earlier:
+        if memory_key and earlier and self.kept.get(memory_key) == earlier:
             return earlier, False
         try:
             if not self._greeted:
@@ -63,8 +63,8 @@ class AgentProcess:
             self._broken |= not self.kept  # a fresh start costs nothing, and may be the cure
             raise
         self.unclosed += 1
-        if keeper:
-            self.kept[keeper] = conversation
+        if memory_key:
+            self.kept[memory_key] = conversation
         return conversation, is_new
 
     async def prompt(
@@ -91,16 +91,16 @@ class AgentProcess:
             self._peer.cancel_requests()
 
     async def close(self, conversation: str) -> None:
-        if self.usable and self.traits.can_close:
+        if self.usable and self.capabilities.can_close:
             with suppress(TimeoutError, ProcessError):
                 async with asyncio.timeout(_GRACE_SECONDS):
                     await self._request("session/close", {"sessionId": conversation})
                 self.unclosed -= 1
 
-    async def set_aside(self, keeper: Keeper) -> None:
+    async def set_aside(self, memory_key: MemoryKey) -> None:
         """Close a remembered conversation, if it can be opened again."""
-        if self.can_reopen and self.traits.can_close:
-            await self.close(self.kept.pop(keeper))
+        if self.can_reopen and self.capabilities.can_close:
+            await self.close(self.kept.pop(memory_key))
 
     def give_up(self, cause: str) -> ProcessError:
         """The error for a process that will serve no other relay."""
@@ -121,7 +121,7 @@ class AgentProcess:
     async def _start(self) -> None:
         self._child, reader, writer = await self._scope.converse(
             ("/bin/sh", "-c", self.launch.command),
-            self.launch.place.with_env({contract.TOKEN_VARIABLE: self.token}),
+            self.launch.env.with_env({contract.TOKEN_VARIABLE: self.token}),
             stderr=lambda chunk: self._stderr(chunk),
             line_limit=contract.MAX_MESSAGE_BYTES,
         )
@@ -132,7 +132,7 @@ class AgentProcess:
         reply = await self._request("initialize", wire.GREETING)
         if reply.get("protocolVersion") != contract.ACP_VERSION:
             raise self.give_up(f"does not speak version {contract.ACP_VERSION} of ACP")
-        self.traits, self._greeted = wire.read_traits(reply), True
+        self.capabilities, self._greeted = wire.read_capabilities(reply), True
 
     async def _watch(self) -> None:
         """What it left in the background could hold its output open, and hide its death."""
@@ -141,7 +141,7 @@ class AgentProcess:
 
     async def _open(self, earlier: str | None, meta: Json) -> tuple[str, bool]:
         params = {"cwd": self.launch.cwd, "mcpServers": [], "_meta": meta}
-        if earlier and (method := self.traits.reopening_method):
+        if earlier and (method := self.capabilities.reopening_method):
             try:
                 await self._request(method, params | {"sessionId": earlier})
                 return earlier, False
@@ -155,13 +155,13 @@ class AgentProcess:
 
     async def _take_turn(self, params: Json, listener: wire.Listener) -> None:
         try:
-            listener.end(wire.read_ending(await self._request("session/prompt", params)))
+            listener.on_end(wire.read_ending(await self._request("session/prompt", params)))
         except ValidationError as error:
             raise self.give_up(f"ended its turn in a way that is not ACP: {error}") from None
         except ProcessError as error:
             if isinstance(error.__cause__, RpcError):
                 with suppress(ValidationError):
-                    listener.end(wire.read_failed_ending(error.__cause__))
+                    listener.on_end(wire.read_failed_ending(error.__cause__))
             raise
 
     async def _request(self, method: str, params: Json) -> Json:

@@ -29,7 +29,7 @@ class _Shape(Struct, frozen=True, rename="camel", kw_only=True):
     pass
 
 
-class Traits(_Shape, frozen=True):
+class Capabilities(_Shape, frozen=True):
     is_mm: bool = False
     can_close: bool = False
     reopening_method: str | None = None
@@ -38,11 +38,38 @@ class Traits(_Shape, frozen=True):
 class _Tokens(_Shape, frozen=True):
     input_tokens: _Count
     output_tokens: _Count
+    cached_read_tokens: _Count | None = None
+    cached_write_tokens: _Count | None = None
+    thought_tokens: _Count | None = None
+    total_tokens: _Count | None = None
+    # Another mm counts these as a part of the input and the output.
     cached_tokens: _Count = 0
+    cache_write_tokens: _Count = 0
+    reasoning_tokens: _Count = 0
     estimated: bool = False
+    cost: Annotated[float, Meta(ge=0)] | None = None
+
+    @property
+    def usage(self) -> Usage:
+        """Agents differ on whether the input includes the cache. Their total settles it."""
+        reads, writes = self.cached_read_tokens or 0, self.cached_write_tokens or 0
+        thoughts = self.thought_tokens or 0
+        counted = self.input_tokens + self.output_tokens
+        total = self.total_tokens or counted + reads + writes + thoughts
+        beyond = max(0, total - counted)
+        cache = min(beyond, reads + writes)
+        return Usage(
+            input_tokens=self.input_tokens + cache,
+            output_tokens=self.output_tokens + beyond - cache,
+            cached_tokens=reads or self.cached_tokens,
+            cache_write_tokens=writes or self.cache_write_tokens,
+            reasoning_tokens=thoughts or self.reasoning_tokens,
+            estimated=self.estimated,
+            cost=self.cost,
+        )
 
 
-class Ending(_Shape, frozen=True):
+class TurnEnding(_Shape, frozen=True):
     """How a turn ended. Only another mm tells more than the reason and the tokens."""
 
     stop_reason: str | None = None
@@ -51,23 +78,25 @@ class Ending(_Shape, frozen=True):
     tokens: Any = field(name="usage", default=None)
     steps: _Count = 0
     relays: _Count = 0
+    status: int = contract.ANSWERED
 
     @property
     def usage(self) -> Usage | None:
         """ACP has not settled how tokens are reported, so what mm cannot read is no error."""
         with suppress(msgspec.ValidationError):
-            usage = Usage(*msgspec.structs.astuple(msgspec.convert(self.tokens, _Tokens)))
+            usage = msgspec.convert(self.tokens, _Tokens).usage
             return usage if usage.total else None
         return None
 
 
-class Petition(_Shape, frozen=True):
+class PermissionMeta(_Shape, frozen=True):
     """What another mm adds to a permission request."""
 
     chain: tuple[str, ...] = ()
     tool: str | None = None
     title: str | None = None
     reason: str | None = None
+    reach: str | None = None
 
 
 class _Block(_Shape, frozen=True):
@@ -136,19 +165,19 @@ class _PromptResponse(_Shape, frozen=True):
 
 
 class Listener(Protocol):
-    def hear(self, text: str) -> None: ...
+    def on_text(self, text: str) -> None: ...
 
-    def overhear(self, thought: str) -> None: ...
+    def on_thought(self, thought: str) -> None: ...
 
-    def notice(self, text: str) -> None: ...
+    def on_notice(self, text: str) -> None: ...
 
-    def call(self, report: CallReport) -> None: ...
+    def on_call(self, report: CallReport) -> None: ...
 
-    async def permit(self, report: CallReport, petition: Petition) -> tuple[bool, str]:
-        """Whether the call may run, and if not, why."""
+    async def permit(self, report: CallReport, meta: PermissionMeta) -> tuple[bool, str]:
+        """Return whether the call may run, and if not, why."""
 
-    def end(self, ending: Ending) -> None:
-        """Also for a turn that failed or was cancelled, if the agent says what it used."""
+    def on_end(self, ending: TurnEnding) -> None:
+        """Also called for a failed or cancelled turn, if the agent says what it used."""
 
 
 def as_object(value: object) -> Json:
@@ -159,11 +188,11 @@ def _extras(message: Json) -> Json:
     return as_object(as_object(message.get("_meta")).get("mm"))
 
 
-def read_traits(greeting: Json) -> Traits:
+def read_capabilities(greeting: Json) -> Capabilities:
     capabilities = as_object(greeting.get("agentCapabilities"))
     sessions = as_object(capabilities.get("sessionCapabilities"))
     loading = "session/load" if capabilities.get("loadSession") else None
-    return Traits(
+    return Capabilities(
         as_object(greeting.get("agentInfo")).get("name") == "mm",
         sessions.get("close") is not None,
         loading if sessions.get("resume") is None else "session/resume",
@@ -175,13 +204,13 @@ def deliver(update: Json, listener: Listener) -> None:
         case "agent_message_chunk" if text := msgspec.convert(update, _Chunk).content.text:
             if _extras(update).get("notice"):
                 quoted = text.strip().splitlines()
-                listener.notice("\n".join(line.removeprefix("> ") for line in quoted))
+                listener.on_notice("\n".join(line.removeprefix("> ") for line in quoted))
             else:
-                listener.hear(text)
+                listener.on_text(text)
         case "agent_thought_chunk":
-            listener.overhear(msgspec.convert(update, _Chunk).content.text)
+            listener.on_thought(msgspec.convert(update, _Chunk).content.text)
         case "tool_call" | "tool_call_update":
-            listener.call(msgspec.convert(update, CallReport))
+            listener.on_call(msgspec.convert(update, CallReport))
 
 
 async def answer_permission(params: Json, listener: Listener) -> Json | None:
@@ -189,25 +218,25 @@ async def answer_permission(params: Json, listener: Listener) -> Json | None:
     request = msgspec.convert(params, _PermissionRequest)
     choices = {option.kind: option.option_id for option in reversed(request.options)}
     if "allow_once" in choices:
-        petition = msgspec.convert(_extras(params), Petition)
-        allowed, reason = await listener.permit(request.tool_call, petition)
+        meta = msgspec.convert(_extras(params), PermissionMeta)
+        allowed, reason = await listener.permit(request.tool_call, meta)
     else:
         allowed, reason = False, "a call was declined, since it could not be allowed just once"
-        listener.notice(reason)
+        listener.on_notice(reason)
     if (choice := choices.get("allow_once" if allowed else "reject_once")) is None:
         return None
     outcome = {"outcome": "selected", "optionId": choice}
     return {"outcome": outcome, "_meta": {"mm": {"reason": reason}}}
 
 
-def read_ending(result: Json) -> Ending:
+def read_ending(result: Json) -> TurnEnding:
     reason = msgspec.convert(result, _PromptResponse).stop_reason
     told = {"usage": result.get("usage"), **_extras(result), "stopReason": reason}
-    return msgspec.convert(told, Ending)
+    return msgspec.convert(told, TurnEnding)
 
 
-def read_failed_ending(error: RpcError) -> Ending:
-    return msgspec.convert(error.data, Ending)
+def read_failed_ending(error: RpcError) -> TurnEnding:
+    return msgspec.convert(error.data, TurnEnding)
 
 
 def describe_error(error: RpcError) -> str:

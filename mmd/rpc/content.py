@@ -1,4 +1,4 @@
-"""An ACP prompt as one text, attached files included, so that hooks see all of it."""
+"""An ACP prompt as one text and its images, with attached files read, so that hooks see it all."""
 
 import asyncio
 import os
@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from mmclient.contract import MAX_MESSAGE_BYTES
 from mmd.errors import ToolError, UsageError
-from mmd.messages import join
+from mmd.host.jobs import Prompt
+from mmd.images import load_image, looks_like_image
+from mmd.messages import Image, join
 from mmd.tools import disk
 from mmd.tools.base import Editor
 from mmd.tools.text import decode
@@ -18,53 +20,69 @@ from mmd.tools.text import decode
 class _Resource(Struct, frozen=True):
     uri: str
     text: str | None = None
+    blob: bytes | None = None
 
 
 class Block(Struct, frozen=True):
     type: str
     text: str = ""
-    uri: str = ""
+    uri: str | None = None
+    data: bytes = b""
     resource: _Resource | None = None
 
 
-async def prompt_text(blocks: list[Block], editor: Editor) -> str:
-    words, attachments, size = [], [], 0
+async def read_prompt(blocks: list[Block], editor: Editor, *, literal: bool) -> Prompt:
+    words: list[str] = []
+    attachments: list[str] = []
+    images: list[Image] = []
+    size = 0
     for block in blocks:
         if block.type == "text":
             words.append(block.text)
             continue
-        uri, text = await _attachment(block, editor)
-        words.append(uri)
-        if text is not None:
-            attachments.append(f'<attachment uri="{uri}">\n{text}\n</attachment>')
-            size += len(text)
+        uri = block.resource.uri if block.resource else block.uri
+        try:
+            content = await _content(block, editor)
+        except (ToolError, ValueError) as error:
+            raise UsageError(f"cannot attach {uri or 'the image'}: {error}") from error
+        words += [uri] if uri else []
+        if isinstance(content, Image):
+            images.append(content)
+            size += len(content.data)
+        elif content is not None:
+            attachments.append(f'<attachment uri="{uri}">\n{content}\n</attachment>')
+            size += len(content)
         if size > MAX_MESSAGE_BYTES:
             raise UsageError(f"the attachments are over {MAX_MESSAGE_BYTES >> 20} MiB in all")
-    return join(" ".join(words), *attachments)
+    return Prompt(join(" ".join(words), *attachments), tuple(images), literal)
 
 
-async def _attachment(block: Block, editor: Editor) -> tuple[str, str | None]:
-    if block.type == "resource" and block.resource:
-        if block.resource.text is None:
-            raise UsageError(f"mm takes text only, and {block.resource.uri} is binary")
-        return block.resource.uri, block.resource.text
+async def _content(block: Block, editor: Editor) -> str | Image | None:
+    """Return what a block holds or links to, or None for a link that stays a link."""
+    if block.type == "image":
+        return await asyncio.to_thread(load_image, block.data)
+    if block.type == "resource" and (resource := block.resource):
+        if resource.text is not None:
+            return resource.text
+        if not looks_like_image(resource.blob or b""):
+            raise ToolError("it is binary, and mm takes only text and images")
+        return await asyncio.to_thread(load_image, resource.blob or b"")
     if block.type != "resource_link":
-        raise UsageError(f"mm takes text and text files, and no {block.type} content")
-    if not block.uri.startswith("file://"):
-        return block.uri, None
-    try:
-        path = unquote(urlsplit(block.uri).path)
-        if os.path.isdir(path):
-            return block.uri, None
-        if editor.can_read:
-            with suppress(ToolError):  # an editor may serve only the files of its project
-                return block.uri, await editor.read(path)
-        return block.uri, await asyncio.to_thread(_read, path)
-    except (ToolError, ValueError) as error:
-        raise UsageError(f"cannot attach {block.uri}: {error}") from error
+        raise UsageError(f"mm takes text, text files and images, and no {block.type} content")
+    if not (block.uri and block.uri.startswith("file://")):
+        return None
+    return await _linked_file(unquote(urlsplit(block.uri).path), editor)
 
 
-def _read(path: str) -> str:
-    if (data := disk.load(os.path.realpath(path))) is None:
+async def _linked_file(path: str, editor: Editor) -> str | Image | None:
+    if os.path.isdir(path):
+        return None
+    data = await asyncio.to_thread(disk.load, os.path.realpath(path))
+    if data and looks_like_image(data):
+        return await asyncio.to_thread(load_image, data)
+    if editor.can_read:
+        with suppress(ToolError):  # an editor may serve only the files of its project
+            return await editor.read(path)
+    if data is None:
         raise ToolError("there is no such file")
-    return decode(data)[0]
+    return (await asyncio.to_thread(decode, data))[0]

@@ -24,7 +24,7 @@ async def page(archive: Archive, cwd: str | None, file: str | None, cursor: str 
         }
         for record in found
     ]
-    more = {"nextCursor": repr(found[-1].updated)} if len(found) == _SESSIONS_PER_PAGE else {}
+    more = {"nextCursor": repr(found[-1].recency)} if len(found) == _SESSIONS_PER_PAGE else {}
     return {"sessions": sessions, **more}
 
 

@@ -10,15 +10,14 @@ from typing import Annotated
 from msgspec import Meta
 
 from mmclient import contract
-from mmd.agent.inspection import check, hook_tests, records, replay
-from mmd.agent.inspection.bench import Bench
-from mmd.agent.runtime import Runtime
 from mmd.config.schema import json_schema
 from mmd.config.values import Team
-from mmd.errors import MmError, UsageError
+from mmd.errors import UsageError
+from mmd.host.manager import SessionManager
+from mmd.inspect import check, hook_tests, records, replay
+from mmd.inspect.harness import HookHarness
 from mmd.messages import Json
 from mmd.processes import ProcessEnv
-from mmd.rpc import removal
 from mmd.rpc.connection import Connection
 from mmd.rpc.methods import Method, OfSession, Params
 
@@ -27,7 +26,7 @@ class _Sessions(Params, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 20
 
 
-class _Trace(Params, frozen=True):
+class _OfSessionOrLatest(Params, frozen=True):
     session_id: str | None = None
 
 
@@ -46,10 +45,17 @@ class _Replay(_OfFile, frozen=True):
 
 class Management:
     def __init__(
-        self, runtime: Runtime, connection: Connection, stopping: asyncio.Event, started: float
+        self,
+        manager: SessionManager,
+        connection: Connection,
+        stopping: asyncio.Event,
+        started: float,
     ) -> None:
-        self._runtime, self._connection = runtime, connection
-        self._stopping, self._started = stopping, started
+        self._manager = manager
+        self._services = manager.services
+        self._connection = connection
+        self._stopping = stopping
+        self._started = started
 
     @property
     def methods(self) -> dict[str, Method]:
@@ -57,7 +63,8 @@ class Management:
             "_mm/status": (Params, self._status),
             "_mm/stop": (Params, self._stop),
             "_mm/sessions": (_Sessions, self._sessions),
-            "_mm/trace": (_Trace, self._trace),
+            "_mm/trace": (_OfSessionOrLatest, self._trace),
+            "_mm/show": (_OfSessionOrLatest, self._show),
             "_mm/cancel": (OfSession, self._cancel),
             "_mm/prune": (_Prune, self._prune),
             "_mm/check": (_OfFile, self._check),
@@ -68,7 +75,7 @@ class Management:
         }
 
     async def _status(self, request: Params) -> Json:
-        runtime = self._runtime
+        services = self._services
         resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
         return {
             "pid": os.getpid(),
@@ -80,18 +87,18 @@ class Management:
                 {
                     "sessionId": session.id,
                     "agent": session.agent.name,
-                    "cwd": session.place.cwd,
+                    "cwd": session.process_env.cwd,
                     "busy": session.busy,
                 }
-                for session in runtime.sessions.values()
+                for session in self._manager.open_sessions.values()
             ],
             "warm": {
-                "agentFiles": runtime.loader.files(),
-                "modules": runtime.wasm.modules(),
-                "wasmWorkers": runtime.wasm.workers(),
-                "mcpServers": runtime.mcp.servers(),
-                "callees": runtime.peers.commands(),
-                "localModels": runtime.models.local_models(),
+                "agentFiles": services.loader.files(),
+                "modules": services.wasm.modules(),
+                "wasmWorkers": services.wasm.workers(),
+                "mcpServers": services.mcp.servers(),
+                "callees": services.peers.commands(),
+                "localModels": services.models.local_models(),
             },
         }
 
@@ -99,44 +106,52 @@ class Management:
         self._stopping.set()
 
     async def _sessions(self, request: _Sessions) -> Json:
-        return {"sessions": await records.list_sessions(self._runtime, request.limit)}
+        archive, open_sessions = self._services.archive, self._manager.open_sessions
+        rows = await records.list_sessions(archive, open_sessions, request.limit)
+        for row in rows:
+            runner = self._manager.runners.get(row["sessionId"])
+            row["detached"] = bool(runner and runner.detached)
+            row["waiting"] = bool(runner and runner.channel.waiting)
+        return {"sessions": rows}
 
-    async def _trace(self, request: _Trace) -> Json:
-        return await records.trace(self._runtime, request.session_id)
+    async def _trace(self, request: _OfSessionOrLatest) -> Json:
+        archive, open_sessions = self._services.archive, self._manager.open_sessions
+        return await records.trace(archive, open_sessions, request.session_id)
+
+    async def _show(self, request: _OfSessionOrLatest) -> Json:
+        archive, open_sessions = self._services.archive, self._manager.open_sessions
+        return await records.conversation(archive, open_sessions, request.session_id)
 
     async def _cancel(self, request: OfSession) -> None:
-        """A callee's id stands for its whole tree."""
-        session = self._runtime.sessions.get(request.session_id)
-        seat = session and self._runtime.seats.get(session.journal.tree)
-        if not (seat and seat.busy):
-            raise MmError(f"session {request.session_id} is not running")
-        await seat.interrupt()
+        await self._manager.cancel(request.session_id)
 
     async def _prune(self, request: _Prune) -> Json:
-        return {"removed": await removal.prune(self._runtime, request.older_than_seconds)}
+        return {"removed": await self._manager.prune(request.older_than_seconds)}
 
     async def _schema(self, request: Params) -> Json:
         return json_schema()
 
     async def _discover(self, request: Params) -> Json:
-        return {"models": await self._runtime.models.discover(self._connection.settings.env)}
+        return {"models": await self._services.models.discover(self._connection.settings.env)}
 
     async def _team(self, request: _OfFile) -> Team:
         if not os.path.isabs(request.file):
             raise UsageError(f"the agent file must be an absolute path: {request.file}")
-        return await self._runtime.loader.load(request.file)
+        return await self._services.loader.load(request.file)
 
-    def _bench(self) -> Bench:
+    def _harness(self) -> HookHarness:
         settings, emit = self._connection.settings, self._connection.presenter().emit
-        place = ProcessEnv(self._connection.hello.cwd, settings.env, settings.umask)
-        return Bench(self._runtime, place, emit)
+        env = ProcessEnv(self._connection.hello.cwd, settings.env, settings.umask)
+        return HookHarness(self._services, env, emit)
 
     async def _check(self, request: _OfFile) -> Json:
-        agents = await check.survey(self._bench(), await self._team(request))
+        agents = await check.survey(self._harness(), await self._team(request))
         return {"ok": not any(agent["error"] for agent in agents), "agents": agents}
 
     async def _hook_test(self, request: _OfFile) -> Json:
-        return {"cases": await hook_tests.run_tests(self._bench(), (await self._team(request)).top)}
+        return {
+            "cases": await hook_tests.run_tests(self._harness(), (await self._team(request)).top)
+        }
 
     async def _hook_replay(self, request: _Replay) -> Json:
         peer, agent = self._connection.peer, (await self._team(request)).top
@@ -146,4 +161,4 @@ class Management:
             await peer.drain()
 
         since = 0 if request.since_seconds is None else time.time() - request.since_seconds
-        return await replay.replay(self._bench(), agent, since, request.scripts, report)
+        return await replay.replay(self._harness(), agent, since, request.scripts, report)

@@ -5,11 +5,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from mmclient import contract
-from mmd.agent.client import Settings
 from mmd.config.values import McpServer
 from mmd.errors import UsageError
 from mmd.rpc.content import Block
 from mmd.rpc.methods import OfSession, Params
+from mmd.session.client import Settings
 
 
 class Hello(Settings, frozen=True):
@@ -79,6 +79,18 @@ class ListSessions(Params, frozen=True):
 
 class Prompt(OfSession, frozen=True):
     prompt: list[Block]
+
+
+class Steer(OfSession, frozen=True):
+    text: str
+
+
+class Shell(OfSession, frozen=True):
+    command: str
+
+
+class Attach(NewSession, frozen=True):
+    session_id: str | None = None
 
 
 class Ask(OfSession, frozen=True):

@@ -1,26 +1,24 @@
 """The agent's `Client`, over ACP: one session's updates, approvals and editor files."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Self
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from mmclient.text import hook_list
-from mmd.agent.client import Approval, Decision
-from mmd.agent.report import HookRecord
-from mmd.agent.session import Session
 from mmd.config.values import Agent
 from mmd.errors import ToolError
-from mmd.events import Activity, CallEnded, Event, Notice, Progress
+from mmd.events import AcpEvent, CallEnded, Event, Notice, Progress
 from mmd.jsonrpc import Disconnected, Peer, RpcError
 from mmd.messages import Entry, Json
 from mmd.rpc import updates
 from mmd.rpc.alias import FolderAlias
 from mmd.rpc.methods import Params
 from mmd.rpc.params import FileCapabilities, Hello
+from mmd.session.client import Approval, ApprovalReply, Choice
+from mmd.session.state import Session
 from mmd.tools.base import Editor
 
 
@@ -37,10 +35,25 @@ class _FileContent(Struct, frozen=True):
     content: str
 
 
+def _options(approval: Approval) -> dict[Choice, tuple[str, str]]:
+    """Return the label and ACP's kind for each choice that is on offer."""
+    options: dict[Choice, tuple[str, str]] = {}
+    if approval.reach == "host":
+        options["session"] = "Allow this host for this session", "allow_once"
+        options["always"] = "Always allow this host in this project", "allow_always"
+    else:
+        options["once"] = "Allow once", "allow_once"
+        if approval.covers:
+            options["session"] = f"Allow {approval.covers} for this session", "allow_always"
+    options["no"] = "Decline", "reject_once"
+    return options
+
+
 class Presenter:
     def __init__(self, peer: Peer, hello: Hello, files: FileCapabilities, is_mm: bool) -> None:
         """`is_mm` is whether the client is an mm that has this one as a callee."""
-        self._peer, self._hello = peer, hello
+        self._peer = peer
+        self._hello = hello
         self._reads_meta = hello.events or is_mm
         self.can_read, self.can_write = files.read_text_file, files.write_text_file
         self._session_id: str | None = None
@@ -51,7 +64,7 @@ class Presenter:
         self._session_id = session_id
         return self
 
-    def attach(self, session: Session) -> None:
+    def announce(self, session: Session) -> None:
         """Send what had to wait until the client knew its session's id."""
         self._session_id = session.id
         early, self._early = self._early, []
@@ -60,7 +73,7 @@ class Presenter:
         self.advertise(session.agent)
 
     def held_notices(self) -> list[str]:
-        """What a session that failed to open had to say."""
+        """Return what a session that failed to open had to say."""
         return [event.text for event in self._early if isinstance(event, Notice)]
 
     def spell_out(self, text: str) -> None:
@@ -68,8 +81,8 @@ class Presenter:
         if not self._reads_meta:
             self.emit(Notice(text))
 
-    def list_hooks(self, runs: Sequence[HookRecord]) -> None:
-        if lines := hook_list(map(asdict, runs)):
+    def list_hooks(self, runs: Iterable[Json]) -> None:
+        if lines := hook_list(runs):
             self.spell_out("\n".join(f"- {line}" for line in lines))
 
     def advertise(self, agent: Agent) -> None:
@@ -80,16 +93,22 @@ class Presenter:
         self._session_id = session_id
         for update in updates.of_history(entries):
             self._update(update)
-            await self._peer.drain()
-            await asyncio.sleep(0)
+            await self.drain()
+
+    async def drain(self) -> None:
+        await self._peer.drain()
+        await asyncio.sleep(0)
+
+    @property
+    def streams(self) -> bool:
+        return self._hello.stream
 
     def emit(self, event: Event) -> None:
         hello = self._hello
         if isinstance(event, CallEnded) and event.refused and not hello.events:
             event = msgspec.structs.replace(event, output="")
-        is_ours = isinstance(event, Notice | Progress | Activity)
-        if hello.events and is_ours:
-            if hello.stream or not isinstance(event, Activity):
+        if hello.events and not isinstance(event, AcpEvent):
+            if hello.stream or isinstance(event, Notice | Progress):
                 self._peer.notify("_mm/event", event)
         elif hello.stream and self._session_id:
             self._update(updates.of_event(event))
@@ -101,39 +120,38 @@ class Presenter:
             update = self.alias.applied(update)
             self._peer.notify("session/update", {"sessionId": self._session_id, "update": update})
 
-    async def approve(self, approval: Approval) -> Decision | None:
-        if self._session_id is None:  # a sessionStart hook's `mm` is asking
+    async def approve(self, approval: Approval) -> ApprovalReply | None:
+        # With no id yet, it is a sessionStart hook's `mm` that asks.
+        if self._session_id is None or not self._hello.approvals:
             return None
-        options = [("once", "Allow once", "allow_once"), ("no", "Decline", "reject_once")]
-        if approval.covers:
-            options.insert(
-                1, ("session", f"Allow {approval.covers} for this session", "allow_always")
-            )
+        options = _options(approval)
         extras = {
             "chain": approval.chain,
             "tool": approval.tool,
             "title": approval.view.title,
             "reason": approval.demand,
+            "reach": approval.reach,
         }
         call = updates.tool_call(approval.call_id, approval.chain, approval.view)
         request = {
             "sessionId": self._session_id,
             "toolCall": self.alias.applied(call),
             "options": [
-                {"optionId": key, "name": name, "kind": kind} for key, name, kind in options
+                {"optionId": key, "name": name, "kind": kind}
+                for key, (name, kind) in options.items()
             ],
             "_meta": {"mm": extras},
         }
         if approval.demand:
-            self.spell_out(f"a hook asks for your approval: {approval.demand}")
+            self.spell_out(f"this needs your approval: {approval.demand}")
         try:
             result = await self._peer.request("session/request_permission", request, withdraw=True)
             answer = msgspec.convert(result, _Permission)
             reason = answer.extra("reason", str) or ""
         except (RpcError, Disconnected, msgspec.ValidationError):
             return None
-        choice = answer.outcome.option_id if answer.outcome.outcome == "selected" else None
-        return Decision(choice in ("once", "session"), choice == "session", reason)
+        chosen = answer.outcome.option_id if answer.outcome.outcome == "selected" else None
+        return ApprovalReply(next((key for key in options if key == chosen), "no"), reason)
 
     @property
     def editor(self) -> Editor | None:

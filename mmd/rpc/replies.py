@@ -3,13 +3,15 @@
 from collections import Counter
 
 import msgspec
+from msgspec import Raw
 
 from mmclient import contract
-from mmd.agent.report import Result
-from mmd.agent.seat import Seat
-from mmd.agent.session import Session
 from mmd.config.hook_events import EVENTS
-from mmd.messages import Json, Usage
+from mmd.host.runner import SessionRunner
+from mmd.host.turn import Result
+from mmd.messages import Json
+from mmd.session.report import HookRecord, Report
+from mmd.session.state import Session
 
 INITIALIZED: Json = {
     "protocolVersion": contract.ACP_VERSION,
@@ -17,7 +19,7 @@ INITIALIZED: Json = {
     "authMethods": [],
     "agentCapabilities": {
         "loadSession": True,
-        "promptCapabilities": {"embeddedContext": True, "image": False, "audio": False},
+        "promptCapabilities": {"embeddedContext": True, "image": True, "audio": False},
         "mcpCapabilities": {"http": True, "sse": False},
         "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "delete": {}},
     },
@@ -36,18 +38,29 @@ def describe(session: Session) -> Json:
     }
 
 
-def summarise(seat: Seat, result: Result) -> Json:
-    usage = result.report.usage
+def summarise(runner: SessionRunner, result: Result) -> Json:
+    report, answer = result.report or Report(), result.answer
+    # The list is for the user, whose own client shows it; in a tree a model would read it.
+    hooks = [] if runner.nested else report.hooks
     return {
         "status": result.status,
-        "answer": result.answer.text,
-        "error": result.answer.error,
-        "context": result.answer.context,
-        "sessionId": seat.session.id,
-        "model": seat.session.record.model,
-        "usage": msgspec.to_builtins(sum(usage.values(), Usage())) | {"agents": usage},
-        # The list is for the user, whose own client shows it; here a model would read it.
-        "hooks": [] if seat.joined else result.report.hooks,
-        "steps": result.used["steps"],
-        "relays": result.used["relays"],
+        "answer": answer.text,
+        "data": Raw(msgspec.json.format(answer.text or "", indent=-1)) if answer.is_json else None,
+        "error": answer.error,
+        "errorKind": result.error_kind,
+        "context": answer.context,
+        "sessionId": runner.session.id,
+        "model": runner.session.record.model,
+        "usage": msgspec.to_builtins(report.usage.total) | {"agents": dict(report.usage)},
+        "hooks": list(map(_hook_fields, hooks)),
+        "steps": result.used.get("steps", 0),
+        "relays": result.used.get("relays", 0),
+        "calls": report.calls,
+        "unsent": result.unsent,
     }
+
+
+def _hook_fields(record: HookRecord) -> Json:
+    fields: Json = msgspec.to_builtins(record.run)
+    del fields["type"]
+    return fields | {"display": record.display}

@@ -4,41 +4,45 @@ import asyncio
 import time
 from contextlib import suppress
 
-from mmd.agent.runtime import Runtime
 from mmd.errors import MmError
+from mmd.host.manager import SessionManager
 from mmd.rpc.connection import Connection
 from mmd.rpc.management import Management
+from mmd.rpc.sessions import SessionMethods
 
 _CLOSING_SECONDS = 3
+_DETACHED_CLOSING_SECONDS = 1
 
 
 class Server:
     def __init__(self) -> None:
         self.stopping = asyncio.Event()
-        self._runtime = Runtime()
+        self._manager = SessionManager()
         with suppress(MmError):  # opening may sync or recover, so do it before anyone is served
-            _ = self._runtime.database
+            _ = self._manager.services.database
         self._started = time.monotonic()
         self._connections: dict[Connection, asyncio.Task[None] | None] = {}
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = Connection(self._runtime, reader, writer, self.stopping, self._is_idle)
+        connection = Connection(reader, writer, self.stopping, self._is_idle)
         connection.offer(
-            Management(self._runtime, connection, self.stopping, self._started).methods
+            Management(self._manager, connection, self.stopping, self._started).methods
         )
+        sessions = SessionMethods(self._manager, connection)
+        connection.offer(sessions.methods)
         self._connections[connection] = asyncio.current_task()
         try:
-            await connection.serve()
+            await connection.serve(sessions.close_all)
         finally:
             del self._connections[connection]
 
     def _is_idle(self, asker: Connection) -> bool:
         others = (connection for connection in self._connections if connection is not asker)
-        return not self._runtime.sessions and not any(other.greeted for other in others)
+        return self._manager.is_idle and not any(other.greeted for other in others)
 
     async def close(self) -> None:
         for connection in self._connections:
             connection.hang_up()
         if tasks := list(filter(None, self._connections.values())):
             await asyncio.wait(tasks, timeout=_CLOSING_SECONDS)
-        await self._runtime.close()
+        await self._manager.shut_down(_DETACHED_CLOSING_SECONDS)

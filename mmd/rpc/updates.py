@@ -2,9 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from mmd.agent.commands import ASK_PREFIX, COMMANDS
-from mmd.agent.history import INTERRUPTED
-from mmd.agent.session import excerpt
 from mmd.config.values import Agent
 from mmd.events import (
     CallEnded,
@@ -20,7 +17,9 @@ from mmd.events import (
     Thought,
     show_chain,
 )
-from mmd.messages import AssistantMessage, Entry, Json, ToolResult, UserMessage
+from mmd.host.commands import ASK_PREFIX, COMMANDS
+from mmd.messages import AssistantMessage, Entry, Json, ToolResult, UserMessage, excerpt
+from mmd.session.history import INTERRUPTED
 
 
 def of_event(event: Event) -> Json | None:
@@ -36,14 +35,18 @@ def of_event(event: Event) -> Json | None:
             }
         case CallStarted():
             call = tool_call(event.id, event.chain, event.view)
-            return {"sessionUpdate": "tool_call", "status": "pending", **call}
+            meta = {"mm": {"tool": event.tool, "chain": event.chain}}
+            return {"sessionUpdate": "tool_call", "status": "pending", **call, "_meta": meta}
         case CallRunning():
             return _status(event.id, "in_progress")
         case CallEnded():
             status = _status(event.id, "failed" if event.failed else "completed")
-            return status | {"content": _content(event.diff, event.output)}
+            audit = {"_meta": {"mm": event.audit}} if event.audit else {}
+            return status | {"content": _content(event.diff, event.output)} | audit
         case ContextUsed():
-            return {"sessionUpdate": "usage_update", "used": event.used, "size": event.size}
+            usage = {"sessionUpdate": "usage_update", "used": event.used, "size": event.size}
+            cost = {"amount": event.cost, "currency": "USD"}
+            return usage if event.cost is None else usage | {"cost": cost}
     return None
 
 
@@ -53,13 +56,13 @@ def of_history(entries: Iterable[Entry]) -> Iterator[Json | None]:
         apart = {"messageId": f"stored-{number}"}
         if isinstance(entry, UserMessage) and entry.text:
             yield _chunk("user_message_chunk", entry.text) | apart
-        elif isinstance(entry, AssistantMessage) and not entry.withheld:
-            if entry.text:
+        elif isinstance(entry, AssistantMessage):
+            if entry.text and not entry.withheld:
                 yield _chunk("agent_message_chunk", entry.text) | apart
             for call in entry.calls:
                 open_calls[call.id] = f"stored-{number}-{call.id}"
                 view = CallView(excerpt(f"{call.name} {call.arguments}"))
-                yield of_event(CallStarted(open_calls[call.id], (), view))
+                yield of_event(CallStarted(open_calls[call.id], (), view, call.name))
         elif isinstance(entry, ToolResult):
             yield of_event(CallEnded(open_calls.pop(entry.call_id), entry.failed, entry.text))
     for call_id in open_calls.values():  # the daemon died in these

@@ -31,15 +31,23 @@ _MAX_LOG_BYTES = 64 << 20
 _LOCK_SECONDS = 5
 _ERASE_SECONDS = 0.002
 """How long deleting goes on before it commits, since a turn may be waiting to write."""
+_ERASE_PAUSE_SECONDS = 0.01
+"""Long enough for a waiting commit to try again."""
 _MAX_BYTES_TO_REWRITE = 64 << 20
 _STEPS_BETWEEN_LOOKS = 1000
 _TRIES, _SECONDS_BETWEEN_TRIES = 20, 0.05
 
 
+class StoreLocked(MmError):
+    """Another connection is writing to the store."""
+
+
 class Database:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._commits, self._committing = 0, False
+        self._commits = 0
+        self.writers_waiting = 0
+        """How many commits are waiting for the write lock."""
         self._thread = ThreadPoolExecutor(1, "store")
         with self._explained():
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
@@ -51,6 +59,7 @@ class Database:
             run("PRAGMA journal_mode = WAL")
             ((self._page_bytes,),) = run("PRAGMA page_size")
             run(f"PRAGMA wal_autocheckpoint = {_MAX_LOG_BYTES // self._page_bytes}")
+            run("PRAGMA busy_timeout = 0")  # the loop must never wait for a lock
             self._in_thread = self._connect()
             self._file, self.claims = os.stat(path), Claims(f"{path}-claims")
 
@@ -68,6 +77,10 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError, UnicodeError, msgspec.DecodeError) as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+                raise StoreLocked(
+                    f"cannot use the session store {self._path}: another program has locked it"
+                ) from error
             raise MmError(f"cannot use the session store {self._path}: {error}") from error
 
     def _require_in_place(self) -> None:
@@ -84,17 +97,14 @@ class Database:
                 raise MmError(f"session {session_id} is in use by a daemon on another socket")
 
     def commit(self, statements: Iterable[Statement]) -> None:
-        self._committing = True
-        try:
-            with self._explained(), self._on_loop as connection:
-                self._require_in_place()
-                run = connection.cursor().execute
-                run("BEGIN IMMEDIATE")
-                for sql, values in statements:
-                    run(sql, values)
-                run("COMMIT")  # cached, while `with` would parse its own each time
-        finally:
-            self._committing = False
+        """Run the statements as one transaction. Raises `StoreLocked` rather than wait."""
+        with self._explained(), self._on_loop as connection:
+            self._require_in_place()
+            run = connection.cursor().execute
+            run("BEGIN IMMEDIATE")
+            for sql, values in statements:
+                run(sql, values)
+            run("COMMIT")  # cached, while `with` would parse its own each time
         self._commits += 1
         if self._commits % _COMMITS_PER_CHECKPOINT == 0:
             self._thread.submit(self._checkpoint)
@@ -105,7 +115,7 @@ class Database:
         self._in_thread.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
     def look_up(self, sql: str, *values: object) -> list[Any]:
-        """A few rows, through an index."""
+        """Return a few rows that an index finds, without leaving the event loop."""
         with self._explained():
             return self._on_loop.execute(sql, values).fetchall()
 
@@ -114,7 +124,7 @@ class Database:
             return await asyncio.get_running_loop().run_in_executor(self._thread, job)
 
     async def scan(self, sql: str, values: Sequence[object], convert: Callable[..., T]) -> list[T]:
-        """Any number of rows, each given to `convert` in the store's thread."""
+        """Return any number of rows, each given to `convert` in the store's thread."""
         return await self._off_loop(
             lambda: [convert(*row) for row in self._in_thread.execute(sql, values)]
         )
@@ -133,6 +143,8 @@ class Database:
 
         while left:
             await self._off_loop(erase_some)
+            if self.writers_waiting:
+                await asyncio.sleep(_ERASE_PAUSE_SECONDS)
 
     async def scrub(self) -> None:
         """Leave no copy of deleted rows in the file or in its log."""
@@ -160,7 +172,7 @@ class Database:
         ((free,),) = connection.execute("PRAGMA freelist_count")
         if (pages - free) * self._page_bytes > _MAX_BYTES_TO_REWRITE:
             return True
-        connection.set_progress_handler(lambda: self._committing, _STEPS_BETWEEN_LOOKS)
+        connection.set_progress_handler(lambda: self.writers_waiting, _STEPS_BETWEEN_LOOKS)
         try:
             connection.execute("VACUUM")
         except sqlite3.OperationalError as error:

@@ -1,28 +1,34 @@
 """What one tree of sessions writes to the store."""
 
 import asyncio
-import itertools
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from mmd.errors import MmError
-from mmd.messages import Entry
-from mmd.store.database import Database, Statement
+from mmd.messages import Entry, Image, Json
+from mmd.store.database import Database, Statement, StoreLocked
 from mmd.store.records import GuardedEvent, SessionRecord, Span
 
 SOON_SECONDS = 0.003
 """Enough for a request to leave first, so that the commit falls in the wait for the model."""
+LOCK_SECONDS = 60
+"""How long a commit waits for another program's write lock."""
+_RETRY_SECONDS = 0.005
 
 _SAVE_SESSION = """
-    INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-    (cwd, file, agent, model, hooks_digest, title, updated) = (
+    INSERT INTO sessions VALUES (
+        ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10,
+        max(?12, (SELECT coalesce(max(recency), 0) + 1e-6 FROM sessions WHERE parent IS NULL)), ?12
+    ) ON CONFLICT DO UPDATE SET
+    (cwd, file, agent, model, hooks_digest, title, recency, updated) = (
         excluded.cwd, excluded.file, excluded.agent, excluded.model, excluded.hooks_digest,
-        excluded.title, excluded.updated
+        excluded.title, excluded.recency, excluded.updated
     )"""
-_SAVE_SPAN = "REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_SAVE_SPAN = "REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
 class Journal:
@@ -35,7 +41,6 @@ class Journal:
         self._sessions: dict[str, SessionRecord] = {}
         self._spans: dict[int, Span] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self.span_numbers = itertools.count()
 
     @property
     def saves(self) -> bool:
@@ -44,10 +49,6 @@ class Journal:
     @property
     def committed(self) -> bool:
         return not (self._statements or self._sessions or self._spans)
-
-    def continue_trace(self, database: Database) -> None:
-        ((last,),) = database.look_up("SELECT max(number) FROM spans WHERE tree = ?", self.tree)
-        self.span_numbers = itertools.count((last or 0) + 1)
 
     def save_session(self, session: SessionRecord) -> None:
         session.updated = time.time()
@@ -60,8 +61,14 @@ class Journal:
 
     def add_entry(self, session: str, entry: Entry) -> None:
         if self.saves:
-            values = (session, msgspec.json.encode(entry))
+            values = (session, msgspec.json.encode(entry, enc_hook=self._add_image))
             self._statements.append(("INSERT INTO messages VALUES (?, ?)", values))
+
+    def _add_image(self, image: Image) -> Json:
+        """Store an image's bytes once for the tree, and return what an entry holds instead."""
+        values = (self.tree, image.digest, image.data)
+        self._statements.append(("INSERT OR IGNORE INTO images VALUES (?, ?, ?)", values))
+        return {"mimeType": image.mime_type, "digest": image.digest}
 
     def add_event(self, event: GuardedEvent) -> None:
         if self.saves:
@@ -74,42 +81,60 @@ class Journal:
             self._statements.append(("REPLACE INTO remembered VALUES (?, ?, ?)", values))
 
     def commit_soon(self) -> None:
-        """For changes that nothing waits on."""
+        """Commit in a moment, for changes that nothing waits on."""
         if not (self._timer or self.committed):
             self._timer = asyncio.get_running_loop().call_later(SOON_SECONDS, self.try_commit)
 
     def try_commit(self) -> None:
-        """A failure is left for the next commit to report."""
+        """Commit if that works at once. A failure is left for the next commit to report."""
         with suppress(MmError):
-            self.commit()
+            self._write()
 
-    def commit(self) -> None:
-        """If this fails, the changes stay here, and the next commit tries them again."""
+    async def commit(self) -> None:
+        """Commit, waiting while the store is locked. After a failure, the next commit retries."""
+        deadline = time.monotonic() + LOCK_SECONDS
+        while True:
+            try:
+                return self._write()
+            except StoreLocked:
+                if time.monotonic() > deadline:
+                    raise
+            await self._wait_for_lock()
+
+    async def _wait_for_lock(self) -> None:
+        assert self._database
+        self._database.writers_waiting += 1
+        try:
+            await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            self._database.writers_waiting -= 1
+
+    def _write(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        if not self._database or self.committed:
-            return
-        self._database.commit(
-            itertools.chain(
-                ((_SAVE_SESSION, astuple(session)) for session in self._sessions.values()),
-                ((_SAVE_SPAN, (self.tree, *astuple(span))) for span in self._spans.values()),
-                self._statements,
-            )
-        )
-        self._statements, self._sessions, self._spans = [], {}, {}
+        if self._database and not self.committed:
+            self._database.commit(self._changes())
+            self._statements, self._sessions, self._spans = [], {}, {}
+
+    def _changes(self) -> Iterator[Statement]:
+        for session in self._sessions.values():
+            yield _SAVE_SESSION, astuple(session)
+        for span in self._spans.values():
+            *columns, audit = astuple(span)
+            yield _SAVE_SPAN, (self.tree, *columns, msgspec.json.encode(audit))
+        yield from self._statements
 
 
-class WordlessJournal(Journal):
-    """For a branch of a tree that must not be stored. The trace gets its steps, with no text."""
+class PrivateJournal(Journal):
+    """Keeps nothing of a branch that must not be stored, but still commits the tree's changes."""
 
     def __init__(self, outer: Journal) -> None:
         super().__init__(None, outer.tree)
-        self._outer, self.span_numbers = outer, outer.span_numbers
+        self._outer = outer
 
-    def save_span(self, span: Span) -> None:
-        detail = "" if span.kind in ("question", "tool") else span.detail
-        self._outer.save_span(replace(span, detail=detail, reason=None))
+    def try_commit(self) -> None:
+        self._outer.try_commit()
 
-    def commit(self) -> None:
-        self._outer.commit()
+    async def commit(self) -> None:
+        await self._outer.commit()

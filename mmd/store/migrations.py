@@ -34,13 +34,31 @@ MIGRATIONS = (
         PRIMARY KEY (session, callee)
     ) WITHOUT ROWID
     """,
+    """
+    ALTER TABLE sessions RENAME COLUMN updated TO recency;
+    ALTER TABLE sessions ADD COLUMN updated REAL NOT NULL DEFAULT 0;
+    UPDATE sessions SET updated = recency;
+
+    ALTER TABLE spans ADD COLUMN audit BLOB;
+
+    CREATE TABLE images (
+        tree TEXT NOT NULL, digest TEXT NOT NULL, data BLOB NOT NULL, UNIQUE (tree, digest)
+    )
+    """,
 )
 
 
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
 def migrate(database: sqlite3.Connection, path: str) -> None:
+    """Bring the store up to date in one transaction. One that is up to date needs no lock."""
+    if _version(database) == len(MIGRATIONS):
+        return
     with database:
         database.execute("BEGIN IMMEDIATE")
-        (version,) = database.execute("PRAGMA user_version").fetchone()
+        version = _version(database)
         if version > len(MIGRATIONS):
             raise MmError(
                 f"{path} was written by a newer version of mm (format {version}; "

@@ -261,7 +261,7 @@ def test_what_a_hook_asked_in_an_unused_session_can_be_removed(mm, model):
 
 @pytest.mark.parametrize("save", [True, False])
 def test_an_idle_session_leaves_memory_if_the_store_has_it(mm, model, save):
-    start_with(mm, {"agent.seat.IDLE_SECONDS": 0})
+    start_with(mm, {"host.runner.IDLE_SECONDS": 0})
     client = mm.connect(mm.agent(), save=save)
     model.say("From memory.", "Fine.")
     client.prompt(session := client.new_session(), "One.")
@@ -274,7 +274,7 @@ def test_an_idle_session_leaves_memory_if_the_store_has_it(mm, model, save):
 
 
 def test_the_memory_of_idle_sessions_goes_back_to_the_system(mm, model):
-    start_with(mm, {"agent.seat.IDLE_SECONDS": 0, "heap.SETTLE_SECONDS": 0})
+    start_with(mm, {"host.runner.IDLE_SECONDS": 0, "heap.SETTLE_SECONDS": 0})
     client = mm.connect(mm.agent())
 
     def memory():

@@ -1,1 +1,0 @@
-"""Sessions, the turn loop, relays, approvals and limits, free of any wire format."""

@@ -1,0 +1,1 @@
+"""Owns every session, and runs its turns for whichever client is attached."""

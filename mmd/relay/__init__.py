@@ -1,0 +1,1 @@
+"""Questions from one agent to another."""

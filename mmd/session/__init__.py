@@ -1,0 +1,1 @@
+"""The state of a session, and the context that each piece of its work runs in."""

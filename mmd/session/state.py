@@ -1,0 +1,215 @@
+"""The state of a session, of the tree that it is part of, and the list of those that are open."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from mmd.config.values import Agent, AllowRule, McpServer, ModelChoice, Team
+from mmd.errors import MmError
+from mmd.events import Chain, Notice, show_chain
+from mmd.hooks.chain import Guard, Owner, guards_in_force
+from mmd.messages import ToolSpec, estimate_tokens, excerpt
+from mmd.models.endpoint import key_variables
+from mmd.processes import ProcessEnv, Scope
+from mmd.session.client import Client, Settings
+from mmd.session.history import History
+from mmd.session.report import UsageByAgent
+from mmd.session.services import Services
+from mmd.session.tracer import Tracer
+from mmd.store.journal import Journal
+from mmd.store.records import SessionRecord
+from mmd.tools.base import Tool
+from mmd.tools.environment import keys_of
+from mmd.tools.toolbox import Toolbox
+
+
+class Tree:
+    """What a top session shares with every session below it."""
+
+    def __init__(
+        self, services: Services, open_sessions: "OpenSessions", client: Client, settings: Settings
+    ) -> None:
+        self.services = services
+        self.open_sessions = open_sessions
+        self.client = client
+        self.settings = settings
+        self.approval_lock = asyncio.Lock()
+        """The user gets one approval at a time."""
+        self.granted: defaultdict[str | None, list[AllowRule]] = defaultdict(list)
+        """What the user allowed for the session, by agent file."""
+        self.usage = UsageByAgent()
+        """Of the whole conversation, including what was stored before it was resumed."""
+        self.given_notices: set[str] = set()
+        self.displays_hooks = False
+        """The top agent's `displayHooks`, which covers the hooks below it too."""
+
+
+class Lineage(Struct, frozen=True):
+    """What a session inherits from the one above it."""
+
+    chain: Chain = ()
+    depth: int = 0
+    hook_depth: int = 0
+    """How many of the sessions above were started by a hook."""
+    guards: Sequence[Guard] = ()
+    key_variables: frozenset[str] = frozenset()
+
+
+class Setup(Struct, frozen=True):
+    """What a session opens with, and what `/reload` replaces."""
+
+    team: Team
+    agent: Agent
+    model: ModelChoice
+    lineage: Lineage
+
+
+class RequestPrefix(Struct, frozen=True):
+    """The start of every request of a session, and the tools that it offers."""
+
+    toolbox: Toolbox
+    tools: dict[str, Tool]
+    system: str
+    specs: Sequence[ToolSpec]
+
+    def estimate_tokens(self) -> int:
+        return estimate_tokens(self.system + msgspec.json.encode(self.specs).decode())
+
+
+class RememberedCallee:
+    """The one conversation that a session keeps with a `remember` callee."""
+
+    def __init__(self, conversation: str | None = None) -> None:
+        self.lock = asyncio.Lock()
+        self.conversation = conversation
+        self.session: Session | None = None
+
+
+class Session:
+    """One agent's conversation. A callee is a session with a parent."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        journal: Journal,
+        tracer: Tracer,
+        record: SessionRecord,
+        process_env: ProcessEnv,
+        setup: Setup,
+    ) -> None:
+        self.id = record.id
+        self.record = record
+        self.tree = tree
+        self.services = tree.services
+        self.journal = journal
+        self.tracer = tracer
+        self.process_env = process_env
+        self.scope = Scope()
+        self.busy = False
+        self.extra_servers: Sequence[McpServer] = ()
+        """The MCP servers that an editor listed."""
+        self.relays_only = False
+        self.model_option: str | None = None
+        """From `--model` or `/model`."""
+        self.remembered: defaultdict[str, RememberedCallee] = defaultdict(RememberedCallee)
+        self.start_context = ""
+        """From the `sessionStart` hooks, until the first turn puts it in the history."""
+        self.unestimated_tokens: int | None = None
+        """What the server counted in the last request beyond the history's own estimate."""
+        self._hook_lock = asyncio.Lock()
+        self._history: History | None = None
+        self.configure(setup)
+
+    def configure(self, setup: Setup) -> None:
+        self.team = setup.team
+        self.agent = agent = setup.agent
+        self.lineage = setup.lineage
+        self.chain = (*self.lineage.chain, agent.name)
+        owner = Owner(agent, self.process_env, self.scope, self._hook_lock)
+        self.guards = guards_in_force(owner, self.lineage.guards)
+        self.prefix: RequestPrefix | None = None
+        self.record.agent = agent.name
+        self.record.hooks_digest = agent.hooks_digest
+        if self.is_top:
+            self.tree.displays_hooks = agent.display_hooks
+        self._use_model(setup.model)
+
+    def switch_model(self, choice: ModelChoice, option: str) -> None:
+        self._use_model(choice)
+        self.model_option = option
+        self.prefix = None  # the new model's key must be hidden from commands too
+
+    def _use_model(self, choice: ModelChoice) -> None:
+        self.model_choice = choice
+        self.model = self.services.models.open(choice, self.process_env.env)
+        self.record.model = str(choice)
+        self.unestimated_tokens = None
+
+    @property
+    def is_top(self) -> bool:
+        return not self.lineage.chain
+
+    @property
+    def key_variables(self) -> frozenset[str]:
+        """The variables that hold the keys of this model, of its team and of those above."""
+        own = key_variables(self.model_choice, self.process_env.env)
+        return self.lineage.key_variables | keys_of(self.team) | own
+
+    @property
+    def history(self) -> History:
+        assert self._history, "load_history() comes first"
+        return self._history
+
+    async def load_history(self) -> None:
+        if self._history is None:
+            stored = await self.services.archive.entries(self.record) if self.record.title else []
+            self._history = await History.restore(self.journal, self.id, stored)
+
+    def unload_history(self) -> None:
+        """Free the memory of the conversation, if the store holds all of it."""
+        if self.journal.saves and self.journal.committed and self.record.title:
+            self._history = None
+            self._use_model(self.model_choice)
+            for callee in self.remembered.values():
+                if callee.session:
+                    callee.session.unload_history()
+
+    def set_title(self, question: str) -> None:
+        """Name the session after its first question."""
+        self.record.title = self.record.title or excerpt(question) or "…"
+        self.journal.save_session(self.record)
+
+    def notify(self, text: str) -> None:
+        prefix = "" if self.is_top else f"{show_chain(self.chain)}: "
+        self.tree.client.emit(Notice(prefix + text))
+
+    def notify_once(self, text: str) -> None:
+        if text not in self.tree.given_notices:
+            self.tree.given_notices.add(text)
+            self.notify(text)
+
+
+class OpenSessions(dict[str, Session]):
+    """Every open session of the daemon by id, callees included."""
+
+    def require_unused(self, session_id: str) -> None:
+        if session_id in self:
+            raise MmError(f"session {session_id} is in use by another client")
+
+    def add(self, session: Session) -> None:
+        self.require_unused(session.id)
+        if _needs_claim(session):
+            session.services.database.claim(session.id)
+        self[session.id] = session
+
+    def discard(self, session: Session) -> None:
+        if self.pop(session.id, None) and _needs_claim(session):
+            session.services.database.claims.release(session.id)
+
+
+def _needs_claim(session: Session) -> bool:
+    """The claim on a top session covers its callees."""
+    return session.journal.saves and session.record.parent is None
