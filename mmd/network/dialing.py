@@ -17,7 +17,6 @@ CONNECT_SECONDS = 30
 MAX_ADDRESSES = 8
 LOOPBACK = (ipaddress.ip_address("127.0.0.1"), ipaddress.ip_address("::1"))
 _HEAD_START_SECONDS = 0.25
-_DISCARD_PORT = 9
 
 
 def resolve(name: str) -> list[Address]:
@@ -96,6 +95,6 @@ def _is_own(address: Address) -> bool:
         address = address.ipv4_mapped or address
     with suppress(OSError), socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:
         probe.bind((str(address), 0))
-        probe.connect((str(address), _DISCARD_PORT))  # `ip_nonlocal_bind` lets any bind pass
+        probe.connect(probe.getsockname())  # `ip_nonlocal_bind` lets any bind pass
         return True
     return False

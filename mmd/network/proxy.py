@@ -18,6 +18,7 @@ from mmd.network.upstream import send_upstream, upstream_for
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _LINGER_SECONDS = 1
 _MAX_LINGER_READS = 64
+_MAX_UPSTREAM_NAMES = 256
 _NO_IPV6 = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 
 Resolver = Callable[[str], list[Address]]
@@ -48,6 +49,8 @@ class Proxy:
         self._env = env
         self._resolve = resolve
         self._listeners = Listeners()
+        self._upstream_names: set[Target] = set()
+        """Those that only the user's proxy can resolve. A look-up that fails may take seconds."""
 
     def serve(self, listener: socket.socket) -> None:
         """Take over a socket that listens in the sandbox, and answer it as an HTTP proxy."""
@@ -103,6 +106,8 @@ class Proxy:
     def _open(self, request: http.Request, connection: Connection) -> Stream:
         addresses = self._admit(request.target, connection)
         if upstream := upstream_for(request, self._env):
+            if not addresses and len(self._upstream_names) < _MAX_UPSTREAM_NAMES:
+                self._upstream_names.add(request.target)
             return send_upstream(request, upstream, self._env, connection)
         server = connection.adopt(Stream(dialing.connect(addresses, request.target.port)))
         if not request.is_tunnel:
@@ -118,6 +123,8 @@ class Proxy:
     def _addresses_of(self, target: Target) -> list[Address]:
         if target.host == LOCALHOST:
             return list(dialing.LOOPBACK)
+        if target in self._upstream_names:
+            return []
         return [target.address] if target.address else self._resolve(target.host)
 
 
