@@ -16,6 +16,7 @@ from pathlib import Path
 from benchmarks.client import PATIENCE_SECONDS
 from benchmarks.figures import Wrong, check
 from benchmarks.installs import PROGRAMS
+from mmclient import platform
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 _SLICE_SECONDS = 0.1
@@ -112,7 +113,7 @@ def run_command(command, env, cwd, stdin=os.devnull):
         process = subprocess.Popen(
             command, env=env, cwd=cwd, stdin=source, stdout=output, stderr=errors
         )
-        exited = os.pidfd_open(process.pid)  # `wait` with a time-out would poll
+        exited = platform.open_process(process.pid)  # `wait` with a time-out would poll
         if not select.select([exited], [], [], PATIENCE_SECONDS)[0]:
             process.kill()
         seconds = time.perf_counter() - began

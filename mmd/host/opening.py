@@ -10,7 +10,6 @@ from mmclient import contract
 from mmd.config.loader import Loader
 from mmd.config.values import Agent, McpServer, Team
 from mmd.errors import UsageError
-from mmd.processes import ProcessEnv
 from mmd.session import lifecycle
 from mmd.session.client import Settings
 from mmd.session.context import RunContext
@@ -53,7 +52,7 @@ async def top_session(
     settings, services = request.settings, tree.services
     if stored and stored.parent:
         raise UsageError(f"session {stored.id} is a callee's; its top session is {stored.tree}")
-    process_env = ProcessEnv(real_folder(request.cwd), settings.env, settings.umask)
+    process_env = settings.process_env(real_folder(request.cwd))
     kind: SessionKind = "ask" if settings.relay_only else "chat"
     record = stored or lifecycle.new_record(process_env.cwd, team.top, kind)
     journal = Journal(services.database if settings.save else None, record.tree)

@@ -20,9 +20,9 @@ async def list_sessions(archive: Archive, open_sessions: OpenSessions, limit: in
         for session in open_sessions.values()
         if session.busy and not isinstance(session.journal, PrivateJournal)
     }
-    found = {record.id: record for record in await archive.recent(limit)}
-    found |= {record.id: record for record in live.values() if record.parent is None}
-    tops = sorted(found.values(), key=lambda record: -max(record.recency, record.updated))[:limit]
+    stored = {record.id: record for record in await archive.recent(limit)}
+    unstored = [r for r in live.values() if r.parent is None and r.id not in stored]
+    tops = [*unstored, *(live.get(record.id, record) for record in stored.values())][:limit]
     rows = {top.id: _row(top, top.id in live) for top in tops}
     callees = {record.id: record for record in await archive.callees(list(rows))}
     callees |= {r.id: r for r in live.values() if r.parent and r.tree in rows}

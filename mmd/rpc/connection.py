@@ -14,6 +14,7 @@ from mmd.rpc import params, replies
 from mmd.rpc.methods import Method, handler
 from mmd.rpc.presenter import Presenter
 from mmd.session.client import Settings
+from mmd.session.tokens import is_in_a_tree
 
 _LAST_ANSWERS_SECONDS = 2
 """How long a client that has stopped sending still gets the answers that it asked for."""
@@ -28,7 +29,11 @@ class Connection:
         writer: asyncio.StreamWriter,
         stopping: asyncio.Event,
         is_idle: Callable[["Connection"], bool],
+        replaceable: bool,
     ) -> None:
+        """`replaceable` is whether a client could start a daemon in this one's place."""
+        self._replaceable = replaceable
+        self._serves = True
         self._stopping = stopping
         self._is_idle = is_idle
         self.hello = params.Hello()
@@ -81,6 +86,8 @@ class Connection:
     def _require_fit(self) -> None:
         if self._stopping.is_set():
             raise MmError("the daemon is stopping; try again")
+        if not self._serves:
+            raise MmError("this daemon cannot run commands with this client's rights and limits")
         if self.hello.protocol != contract.PROTOCOL:
             raise MmError(
                 f"this daemon is mm {contract.VERSION}, with protocol {contract.PROTOCOL}"
@@ -89,7 +96,13 @@ class Connection:
     async def _hello(self, hello: params.Hello) -> Json:
         self.hello = hello
         stale = hello.build not in (None, _BUILD) or hello.protocol != contract.PROTOCOL
-        if stale and hello.stop_if_stale and self._is_idle(self):
+        # The commands of an mm inside a tree have the tree's rights, whatever its own are.
+        process = None if is_in_a_tree(hello.env) else hello.process
+        other_rights = process is not None and not process.is_confined_like_daemon
+        too_limited = process is not None and not process.is_within_daemon_limits
+        self._serves = not (other_rights or too_limited)
+        stale |= too_limited and self._replaceable
+        if stale and hello.stop_if_stale and not other_rights and self._is_idle(self):
             self._stopping.set()
         self.greeted = not self._stopping.is_set()
         return {
@@ -97,6 +110,7 @@ class Connection:
             "pid": os.getpid(),
             "protocol": contract.PROTOCOL,
             "build": _BUILD,
+            "serves": self._serves,
             "stopping": self._stopping.is_set(),
         }
 

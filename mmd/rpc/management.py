@@ -2,14 +2,12 @@
 
 import asyncio
 import os
-import resource
 import time
-from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
-from mmclient import contract
+from mmclient import contract, platform
 from mmd.config.schema import json_schema
 from mmd.config.values import Team
 from mmd.errors import UsageError
@@ -17,7 +15,6 @@ from mmd.host.manager import SessionManager
 from mmd.inspect import check, hook_tests, records, replay
 from mmd.inspect.harness import HookHarness
 from mmd.messages import Json
-from mmd.processes import ProcessEnv
 from mmd.rpc.connection import Connection
 from mmd.rpc.methods import Method, OfSession, Params
 
@@ -76,13 +73,12 @@ class Management:
 
     async def _status(self, request: Params) -> Json:
         services = self._services
-        resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
         return {
             "pid": os.getpid(),
             "version": contract.VERSION,
             "socket": contract.socket_path(),
             "uptimeSeconds": round(time.monotonic() - self._started, 1),
-            "memoryBytes": resident_pages * resource.getpagesize(),
+            "memoryBytes": platform.resident_bytes(),
             "sessions": [
                 {
                     "sessionId": session.id,
@@ -140,9 +136,9 @@ class Management:
         return await self._services.loader.load(request.file)
 
     def _harness(self) -> HookHarness:
-        settings, emit = self._connection.settings, self._connection.presenter().emit
-        env = ProcessEnv(self._connection.hello.cwd, settings.env, settings.umask)
-        return HookHarness(self._services, env, emit)
+        connection = self._connection
+        env = connection.settings.process_env(connection.hello.cwd)
+        return HookHarness(self._services, env, connection.presenter().emit)
 
     async def _check(self, request: _OfFile) -> Json:
         agents = await check.survey(self._harness(), await self._team(request))

@@ -15,7 +15,9 @@ _DETACHED_CLOSING_SECONDS = 1
 
 
 class Server:
-    def __init__(self) -> None:
+    def __init__(self, *, replaceable: bool = True) -> None:
+        """`replaceable` is false under systemd, which would start the same daemon again."""
+        self._replaceable = replaceable
         self.stopping = asyncio.Event()
         self._manager = SessionManager()
         with suppress(MmError):  # opening may sync or recover, so do it before anyone is served
@@ -24,7 +26,7 @@ class Server:
         self._connections: dict[Connection, asyncio.Task[None] | None] = {}
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = Connection(reader, writer, self.stopping, self._is_idle)
+        connection = Connection(reader, writer, self.stopping, self._is_idle, self._replaceable)
         connection.offer(
             Management(self._manager, connection, self.stopping, self._started).methods
         )
@@ -35,6 +37,11 @@ class Server:
             await connection.serve(sessions.close_all)
         finally:
             del self._connections[connection]
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether there is no client, and no session that one could attach to."""
+        return not (self._connections or self._manager.open_sessions)
 
     def _is_idle(self, asker: Connection) -> bool:
         others = (connection for connection in self._connections if connection is not asker)

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from mmd.events import CallView, Chain, Event
+from mmd.processes import ProcessAttributes, ProcessEnv, child_attributes
 from mmd.tools.base import Editor
 
 Choice = Literal["once", "session", "always", "no"]
@@ -18,6 +19,7 @@ class Settings(Struct, frozen=True, rename="camel"):
     agent: str | None = None
     env: Mapping[str, str] = {}
     umask: int = 0o022
+    process: ProcessAttributes | None = None
     yolo: bool = False
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
@@ -30,6 +32,10 @@ class Settings(Struct, frozen=True, rename="camel"):
     """The client draws mm's own events, which ACP has no word for."""
     relay_only: bool = False
     """The session is there for one `mm --ask`, and its own model will not be called."""
+
+    def process_env(self, cwd: str) -> ProcessEnv:
+        """Return what this client's commands and hooks start with."""
+        return ProcessEnv(cwd, self.env, self.umask, child_attributes(self.process))
 
 
 class Approval(Struct, frozen=True):

@@ -23,6 +23,11 @@ def new_token() -> str:
     return f"{DAEMON_MARK}-{os.urandom(16).hex()}"
 
 
+def is_in_a_tree(env: Mapping[str, str]) -> bool:
+    """Return whether a client's environment has a token of this daemon's, valid or not."""
+    return env.get(TOKEN_VARIABLE, "").startswith(DAEMON_MARK)
+
+
 class CallToken(Generic[Context]):
     """A token that is valid for as long as the command that holds it runs."""
 
@@ -58,9 +63,9 @@ class CallTokens(Generic[Context]):
 
     def find(self, env: Mapping[str, str]) -> CallToken[Context] | None:
         """Return the token in a client's environment, or None if it is in none of our trees."""
-        value = env.get(TOKEN_VARIABLE, "")
-        if not value.startswith(DAEMON_MARK):
+        if not is_in_a_tree(env):
             return None
+        value = env[TOKEN_VARIABLE]
         if value not in self._valid:
             raise TokenExpired
         return self._valid[value]

@@ -259,7 +259,7 @@ def test_unsupported_content_is_refused_by_name(mm, model, edit):
     editor, binary = edit(mm.agent()), mm.write("data.bin", b"\0\1\2\xff")
     session = editor.new_session()
     for block, cause in [
-        (ImageContentBlock(data="AAAA", mime_type="image/png"), "no image content"),
+        (ImageContentBlock(data="AAAA", mime_type="image/png"), "not a PNG"),
         (AudioContentBlock(data="AAAA", mime_type="audio/wav"), "no audio content"),
         (EmbeddedResourceContentBlock(resource={"uri": "file:///a", "blob": "AAAA"}), "is binary"),
         (link(binary), "binary"),
@@ -287,7 +287,7 @@ CRASH = {"code": "sys.exit('THE CAUSE')"}
         ("preAsk", DENY, "end_turn"),
         ("postAsk", CRASH, "end_turn"),
         ("postToolCall", CRASH, "end_turn"),
-        ("postGeneration", CRASH, "refusal"),
+        ("postGeneration", CRASH, "end_turn"),
         ("sessionStart", CRASH | {"onError": "continue"}, "end_turn"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import Answer, Held, Raw, call, calls, http_error, sse, wait_until
 from tests.support.docs import blocks
-from tests.support.peers import SDK_AGENT, ask, local
+from tests.support.peers import SDK_AGENT, ask, joining, local, remote
 
 
 def result_of(mm, *arguments, status):
@@ -76,7 +76,7 @@ def spend_beside(model, held):
         if request.last == "slow":
             return held
         held.arrived.wait()
-        return Answer("Done.", usage=(900, 100))
+        return Answer("Done.", usage=(90_000, 10_000))
 
     model.say(calls(ask("expert", "slow"), ask("expert", "costly")))
     model.always(reply, to="expert")
@@ -86,7 +86,7 @@ def test_no_request_starts_once_a_parallel_relay_has_spent_it(mm, model):
     slow = Held(busywork)
     spend_beside(model, slow)
     callees, hooks = {"expert": local(mm, "expert", yolo=True)}, {"postAsk": [mm.hook("after")]}
-    agent = mm.agent(yolo=True, limits={"tokens": 1000}, mmConfigs=callees, hooks=hooks)
+    agent = mm.agent(yolo=True, limits={"tokens": 100_000}, mmConfigs=callees, hooks=hooks)
     process = mm.spawn("mm", agent, "-p", "go")
     wait_until(lambda: mm.hook_inputs("after"))
     slow.release()
@@ -178,7 +178,7 @@ def test_no_retry_starts_once_a_parallel_relay_has_spent_it(mm, model):
     overloaded = Held(http_error(503))
     spend_beside(model, overloaded)
     callees, hooks = {"expert": local(mm, "expert")}, {"postAsk": [mm.hook("after")]}
-    agent = mm.agent(yolo=True, limits={"tokens": 1000}, mmConfigs=callees, hooks=hooks)
+    agent = mm.agent(yolo=True, limits={"tokens": 100_000}, mmConfigs=callees, hooks=hooks)
     process = mm.spawn("mm", agent, "-p", "go")
     wait_until(lambda: mm.hook_inputs("after"))
     overloaded.release()
@@ -190,3 +190,20 @@ def test_a_stream_that_breaks_off_is_counted_before_it_is_sent_again(mm, model):
     result = result_of(mm, mm.agent(limits={"tokens": 1000}), "-p", "go", status=1)
     assert "tokens limit" in result["error"]
     assert (result["usage"]["outputTokens"], len(model.requests)) == (1000, 1)
+
+
+@pytest.mark.parametrize("limit, each", [(1000, 1000), (100_000, 20_000)])
+def test_parallel_callees_overshoot_by_about_one_request(mm, model, limit, each):
+    model.say(calls(*(ask("expert") for _ in range(40))))
+    model.always(Answer("Done.", usage=(each - 100, 100)), to="expert")
+    usage = result_of(mm, front(mm, {"tokens": limit}), "-p", "go", status=1)["usage"]
+    assert limit <= usage["inputTokens"] + usage["outputTokens"] <= limit + each + 100
+
+
+@pytest.mark.parametrize("kind", [joining, remote])
+def test_parallel_command_callees_wait_for_room_too(mm, model, kind):
+    model.say(calls(*(ask("expert") for _ in range(3))))
+    model.always(Answer("Done.", usage=(900, 100)), to="expert")
+    agent = mm.agent(yolo=True, limits={"tokens": 1000}, mmConfigs={"expert": kind(mm, "expert")})
+    mm.run(agent, "-p", "go", status=1)
+    assert len(model.requests_to("expert")) == 1

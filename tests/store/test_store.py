@@ -16,9 +16,9 @@ from mmd.store.archive import Archive
 from mmd.store.database import Database
 from mmd.store.journal import Journal
 from mmd.store.records import SessionRecord, Span
-from tests.support import ROOT, Held, RpcError, call, wait_until
+from tests.support import ROOT, Answer, Held, RpcError, call, wait_until
 from tests.support.bounds import start_with
-from tests.support.conversations import fault_in, query, store_of, stored_entries
+from tests.support.conversations import fault_in, query, said, store_of, stored_entries
 
 
 def build_format_1(mm):
@@ -121,7 +121,7 @@ def test_a_question_is_stored_while_the_model_works_on_it(mm, model):
     client = mm.connect(mm.agent())
     model.say(Held("Never sent."))
     client.start_prompt(session := client.new_session(), "Still here?")
-    wait_until(lambda: stored_entries(mm, session) == [{"type": "user", "text": "Still here?"}])
+    wait_until(lambda: said(mm, session) == ["Still here?"])
 
 
 def test_a_question_that_is_not_yet_stored_has_a_trace_and_is_stored_with_its_answer(mm, model):
@@ -129,7 +129,7 @@ def test_a_question_that_is_not_yet_stored_has_a_trace_and_is_stored_with_its_an
     client = mm.connect(mm.agent())
     model.say("Quick.", held := Held("Slow."))
     client.prompt(first := client.new_session(), "One.")
-    assert [entry["text"] for entry in stored_entries(mm, first)] == ["One.", "Quick."]
+    assert said(mm, first) == ["One.", "Quick."]
 
     client.start_prompt(second := client.new_session(), "Two.")
     wait_until(held.arrived.is_set)
@@ -159,7 +159,7 @@ def test_a_question_that_met_a_full_disk_is_stored_once_there_is_room(mm, model)
     allow_writes(mm, True)
     held.release()
     client.result(turn)
-    assert [entry["text"] for entry in stored_entries(mm, session)] == ["One.", "Stored."]
+    assert said(mm, session) == ["One.", "Stored."]
 
 
 def test_a_store_that_is_deleted_under_the_daemon_takes_no_more_answers(mm, model):
@@ -233,7 +233,7 @@ def test_a_removal_leaves_no_scrap_of_rows_that_had_moved(tmp_path):
             journal.save_session(SessionRecord(journal.tree, journal.tree, None, "chat", "/", None))
             journal.save_span(Span(number, None, journal.tree, "a", "question", "a", text[:200], 0))
             journal.add_entry(journal.tree, UserMessage(text))
-            journal.commit()
+            await journal.commit()
         await Archive(database).prune(time.time(), ids[::2].__contains__)
         await database.scrub()
         files = b"".join(path.read_bytes() for path in tmp_path.iterdir())
@@ -256,14 +256,14 @@ class Explained(Database):
 def test_lists_use_indexes_with_100000_sessions(tmp_path):
     async def check():
         database = Explained(str(tmp_path / "sessions.db"))
-        row = "i, i, NULL, 'chat', '/' || (i % 7), '/agent' || (i % 5), '', '', '', 'title', i"
+        row = "i, i, NULL, 'chat', '/' || (i % 7), '/agent' || (i % 5), '', '', '', 'title', i, i"
         database.commit([(f"{NUMBERS} INSERT INTO sessions SELECT {row} FROM n", [100_000])])
         archive = Archive(database)
         for lookup, index, newest in [
             (archive.chats("/3", None, 1), "chats (cwd=? AND", "99998"),
             (archive.chats("/3", "/agent1", 1), "chats_of_file (cwd=? AND file=? AND", "99991"),
-            (archive.chats(None, None, 50, before=500), "recent (updated<?)", "499"),
-            (archive.recent(20), "recent (updated<?)", "100000"),
+            (archive.chats(None, None, 50, before=500), "recent (recency<?)", "499"),
+            (archive.recent(20), "recent (recency<?)", "100000"),
         ]:
             assert (await lookup)[0].id == newest
             assert f"USING INDEX {index}" in database.plan and "B-TREE" not in database.plan
@@ -272,3 +272,37 @@ def test_lists_use_indexes_with_100000_sessions(tmp_path):
         await database.close()
 
     asyncio.run(check())
+
+
+def test_another_programs_write_lock_holds_up_only_the_turns_that_write(mm, model):
+    model.always("Noted.")
+    saving, other = mm.connect(mm.agent()), mm.connect(mm.agent(), save=False)
+    session = saving.new_session()
+    with closing(sqlite3.connect(store_of(mm), isolation_level=None)) as locker:
+        locker.execute("BEGIN IMMEDIATE")
+        turn = saving.start_prompt(session, "Wait for the lock.")
+        saving.wait_for(lambda _: saving.streamed())
+        assert other.prompt(other.new_session(), "Go ahead.")["answer"] == "Noted."
+        assert other.call("_mm/sessions")["sessions"][0]["running"]
+    assert saving.result(turn)["stopReason"] == "end_turn"
+    assert said(mm, session) == ["Wait for the lock.", "Noted."]
+
+
+def test_the_latest_session_is_continued_after_the_clock_was_set_back(mm, model):
+    model.always("Noted.")
+    mm.run(mm.agent(), "-p", "Older.", status=0)
+    query(mm, "UPDATE sessions SET recency = recency + 86400, updated = updated + 86400")
+    mm.run(mm.agent(), "-p", "Newer.", status=0)
+    mm.run("-c", "-p", "Which?", status=0)
+    assert model.requests[-1].contents("user") == ["Newer.", "Which?"]
+    assert mm.connect().call("_mm/sessions")["sessions"][0]["title"] == "Newer."
+
+
+def test_a_turn_is_stored_as_a_unit_with_its_usage(mm, model):
+    model.say(Answer("Noted.", usage=(70, 7)))
+    session = json.loads(mm.run(mm.agent(), "-p", "Hi.", "--json").stdout)["sessionId"]
+    start, _, _, end = stored_entries(mm, session)
+    assert (start, end) == ({"type": "turnStart", "span": 0}, {"type": "turnEnd", "outcome": "ok"})
+    ((name, audit),) = query(mm, "SELECT name, audit FROM spans WHERE kind = 'model'")
+    usage = json.loads(audit)["usage"]
+    assert (name, usage["inputTokens"], usage["outputTokens"]) == ("openai/agent", 70, 7)

@@ -4,7 +4,7 @@ import itertools
 import json
 import socket
 
-from mmclient import contract
+from mmclient import platform
 from tests.support.waiting import PATIENCE_SECONDS
 
 
@@ -24,7 +24,7 @@ class Client:
         self._ids = itertools.count(1)
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(PATIENCE_SECONDS)
-        contract.use_socket_path(self.socket.connect, str(path))
+        platform.use_socket_path(self.socket.connect, str(path))
         self._lines = self.socket.makefile("rb")
 
     def send(self, message):

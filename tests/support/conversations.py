@@ -35,6 +35,12 @@ def query(mm, sql, *values):
         return store.execute(sql, values).fetchall()
 
 
+def said(mm, session):
+    """The texts of a session's stored questions and answers."""
+    entries = stored_entries(mm, session)
+    return [entry.get("text") for entry in entries if entry["type"] in ("user", "assistant")]
+
+
 def stored_entries(mm, session):
     rows = query(mm, "SELECT body FROM messages WHERE session = ? ORDER BY rowid", session)
     return [json.loads(body) for (body,) in rows]
