@@ -14,7 +14,7 @@ from mmd.session import lifecycle
 from mmd.session.context import RunContext
 from mmd.session.model_choice import choose_model
 from mmd.session.report import Answer
-from mmd.session.state import Setup
+from mmd.session.state import Session, Setup
 from mmd.turn.compaction import compact
 
 ASK_PREFIX = "ask-"
@@ -44,10 +44,19 @@ async def run(context: RunContext, name: str, argument: str) -> Answer:
     return Answer(text)
 
 
+def switch_model(session: Session, name: str) -> None:
+    """Change the model. The agent file's own keeps its address, key and parameters."""
+    own = session.agent.model
+    if own and name == str(own):
+        session.switch_model(own, None)
+    else:
+        session.switch_model(parse_model(name, session.process_env.cwd), name)
+
+
 async def _model(context: RunContext, argument: str) -> str:
     session = context.session
     if argument:
-        session.switch_model(parse_model(argument, session.process_env.cwd), argument)
+        switch_model(session, argument)
     return f"The model is {session.model_choice}."
 
 

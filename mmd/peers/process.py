@@ -34,6 +34,8 @@ class AgentProcess:
         self.kept: dict[MemoryKey, str] = {}
         """The remembered conversations that it has open."""
         self.unclosed = 0
+        self.modes: wire.Modes | None = None
+        """Of the conversation that the latest `open` opened, if it did open one."""
         self.capabilities = wire.Capabilities()
         self._scope, self._stderr = Scope(), Tail()
         self._peer: Peer | None = None
@@ -51,8 +53,9 @@ class AgentProcess:
     async def open(
         self, memory_key: MemoryKey | None, earlier: str | None, meta: Json
     ) -> tuple[str, bool]:
-        """A conversation, and whether it is new: it is `earlier` if the agent still has that."""
+        """Return a conversation, and whether it is new. It is `earlier` if the agent has that."""
         self._stderr = Tail()  # what it wrote before is another relay's
+        self.modes = None
         if memory_key and earlier and self.kept.get(memory_key) == earlier:
             return earlier, False
         try:
@@ -90,6 +93,12 @@ class AgentProcess:
             self._turn = None
             self._peer.cancel_requests()
 
+    async def set_mode(self, conversation: str, mode: str) -> None:
+        try:
+            await self._request("session/set_mode", {"sessionId": conversation, "modeId": mode})
+        except ProcessError as error:
+            raise self.give_up(f"could not be put in its mode {mode}: {error}") from None
+
     async def close(self, conversation: str) -> None:
         if self.usable and self.capabilities.can_close:
             with suppress(TimeoutError, ProcessError):
@@ -103,7 +112,7 @@ class AgentProcess:
             await self.close(self.kept.pop(memory_key))
 
     def give_up(self, cause: str) -> ProcessError:
-        """The error for a process that will serve no other relay."""
+        """Return the error for a process that will serve no other relay."""
         self._broken = True
         return ProcessError(cause, str(self._stderr))
 
@@ -143,12 +152,15 @@ class AgentProcess:
         params = {"cwd": self.launch.cwd, "mcpServers": [], "_meta": meta}
         if earlier and (method := self.capabilities.reopening_method):
             try:
-                await self._request(method, params | {"sessionId": earlier})
+                opened = await self._request(method, params | {"sessionId": earlier})
+                self.modes = wire.read_modes(opened)
                 return earlier, False
             except ProcessError:
                 if not self.usable:
                     raise
-        conversation = (await self._request("session/new", params)).get("sessionId")
+        opened = await self._request("session/new", params)
+        conversation = opened.get("sessionId")
+        self.modes = wire.read_modes(opened)
         if not isinstance(conversation, str):
             raise self.give_up("opened no session")
         return conversation, True

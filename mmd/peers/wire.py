@@ -21,6 +21,9 @@ GREETING: Json = {
 }
 _KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch")
 _ERROR_CHARACTERS = 500
+_MODES_THAT_ASK = ("default", "read-only", "ask")
+"""Claude Code's and Gemini CLI's, Codex's, and the one of ACP's own examples."""
+_MODES_THAT_ONLY_PLAN = ("plan",)
 
 _Count = Annotated[int, Meta(ge=0, le=1 << 40)]
 
@@ -160,6 +163,25 @@ class _PermissionRequest(_Shape, frozen=True):
     options: list[_Option]
 
 
+class _Mode(_Shape, frozen=True):
+    id: str
+
+
+class Modes(_Shape, frozen=True):
+    """The modes of a conversation. They decide which calls the agent asks about."""
+
+    current_mode_id: str
+    available_modes: list[_Mode]
+
+    @property
+    def asking_mode(self) -> str:
+        """The mode to work in so that calls are put to the client, as far as mm knows one."""
+        offered = [self.current_mode_id, *(mode.id for mode in self.available_modes)]
+        if self.current_mode_id in _MODES_THAT_ONLY_PLAN:
+            return self.current_mode_id
+        return next((mode for mode in offered if mode in _MODES_THAT_ASK), self.current_mode_id)
+
+
 class _PromptResponse(_Shape, frozen=True):
     stop_reason: str
 
@@ -197,6 +219,12 @@ def read_capabilities(greeting: Json) -> Capabilities:
         sessions.get("close") is not None,
         loading if sessions.get("resume") is None else "session/resume",
     )
+
+
+def read_modes(opened: Json) -> Modes | None:
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(opened.get("modes"), Modes)
+    return None
 
 
 def deliver(update: Json, listener: Listener) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from mmd.config.values import Callee, Limits
 from mmd.errors import MmError
-from mmd.messages import join
+from mmd.messages import excerpt, join
 from mmd.peers.process import AgentProcess, Launch, MemoryKey
 from mmd.relay.acp_turn import AcpTurn
 from mmd.session import lifecycle
@@ -80,6 +80,11 @@ async def _converse(
         if earlier:
             session.notify(f"{callee.name} could not continue its conversation, and starts anew")
         lifecycle.remember(session, callee, conversation)
+    if modes := process.modes:
+        mode = modes.current_mode_id if session.tree.settings.yolo else modes.asking_mode
+        if mode != modes.current_mode_id:
+            await process.set_mode(conversation, mode)
+        session.notify_once(f"{callee.name} works in its mode {excerpt(mode)}")
     inside = session.tree.open_sessions.get(conversation)
     joined = inside is not None and inside.tree is session.tree
     try:

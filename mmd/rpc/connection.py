@@ -40,6 +40,7 @@ class Connection:
         self.greeted = False
         self._reader = reader
         self._is_mm = False
+        self.is_editor = False
         self._files = params.FileCapabilities()
         self._handlers: dict[str, Handler] = {}
         self.peer = Peer(reader, writer, self._handlers)
@@ -117,4 +118,5 @@ class Connection:
     async def _initialize(self, request: params.Initialize) -> Json:
         self._files, self.greeted = request.client_capabilities.fs, True
         self._is_mm = bool(request.client_info and request.client_info.name == "mm")
+        self.is_editor = not self._is_mm
         return replies.INITIALIZED

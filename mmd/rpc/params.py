@@ -81,6 +81,11 @@ class Prompt(OfSession, frozen=True):
     prompt: list[Block]
 
 
+class SetOption(OfSession, frozen=True):
+    config_id: str
+    value: str
+
+
 class Steer(OfSession, frozen=True):
     text: str
 

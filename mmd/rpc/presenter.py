@@ -89,6 +89,9 @@ class Presenter:
         if self._hello.stream:
             self._update(updates.commands_of(agent))
 
+    def update_options(self, options: Json) -> None:
+        self._update({"sessionUpdate": "config_option_update", **options})
+
     async def replay(self, session_id: str, entries: Iterable[Entry]) -> None:
         self._session_id = session_id
         for update in updates.of_history(entries):

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from mmclient import contract
 from mmd.config.values import Limits
 from mmd.errors import MmError, UnknownSession, UsageError
-from mmd.host import last_turn, shell
+from mmd.host import commands, last_turn, shell
 from mmd.host.manager import SessionManager
 from mmd.host.opening import OpenRequest, real_folder
 from mmd.host.runner import SessionRunner
 from mmd.host.turn import Result, Turn
 from mmd.messages import Json, join
-from mmd.rpc import listing, params, replies
+from mmd.rpc import listing, model_option, params, replies
 from mmd.rpc.alias import FolderAlias
 from mmd.rpc.connection import Connection
 from mmd.rpc.content import read_prompt
@@ -40,6 +40,7 @@ class SessionMethods:
         self._manager = manager
         self._connection = connection
         self._open: dict[str, _Attachment] = {}
+        self._discovery: asyncio.Task[list[Json]] | None = None
 
     @property
     def methods(self) -> dict[str, Method]:
@@ -49,6 +50,7 @@ class SessionMethods:
             "session/load": (params.StoredSession, partial(self._resume, replay=True)),
             "session/list": (params.ListSessions, self._list),
             "session/prompt": (params.Prompt, self._prompt),
+            "session/set_config_option": (params.SetOption, self._set_option),
             "session/cancel": (OfSession, self._cancel),
             "session/close": (OfSession, self._close),
             "session/delete": (OfSession, self._delete),
@@ -94,7 +96,30 @@ class SessionMethods:
         session = attachment.runner.session
         # The response goes out before this callback runs: a client must know a session's id first.
         asyncio.get_running_loop().call_soon(attachment.presenter.announce, session)
-        return {"_meta": {"mm": replies.describe(session)}}
+        if self._connection.is_editor and self._discovery is None:
+            discover = self._manager.services.models.discover(self._connection.settings.env)
+            self._discovery = asyncio.create_task(discover)
+            self._discovery.add_done_callback(lambda _: self._offer_discovered_models())
+        return {"_meta": {"mm": replies.describe(session)}} | self._options(attachment)
+
+    def _options(self, attachment: _Attachment) -> Json:
+        discovery = self._discovery
+        found = discovery.result() if discovery and discovery.done() else []
+        names = (each["model"] for each in found)
+        return model_option.config_options(attachment.runner.session, names)
+
+    def _offer_discovered_models(self) -> None:
+        if self._discovery and not self._discovery.cancelled():
+            for attachment in self._open.values():
+                attachment.presenter.update_options(self._options(attachment))
+
+    async def _set_option(self, request: params.SetOption) -> Json:
+        attachment = self._find(request.session_id)
+        if request.config_id != model_option.OPTION_ID or attachment.runner.nested:
+            raise UsageError(f"this session has no option {request.config_id!r}")
+        attachment.runner.require_idle()
+        commands.switch_model(attachment.runner.session, request.value)
+        return self._options(attachment)
 
     async def _new(self, request: params.NewSession) -> Json:
         attachment = await self._open_session(request, None)
@@ -166,7 +191,7 @@ class SessionMethods:
     async def _respond(self, attachment: _Attachment, turn: Turn) -> Json:
         """Wait until the turn ends or the client detaches, and answer as ACP's prompt does."""
         session = attachment.runner.session
-        agent = session.agent
+        agent, model = session.agent, session.model_choice
         awaited: list[asyncio.Future[Any]] = [turn.task, attachment.detached]
         await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
         if attachment.detached.done():
@@ -174,6 +199,8 @@ class SessionMethods:
             return {"stopReason": "end_turn", "_meta": {"mm": left}}
         if session.agent is not agent:  # it was reloaded
             attachment.presenter.advertise(session.agent)
+        if session.model_choice != model and self._connection.is_editor:
+            attachment.presenter.update_options(self._options(attachment))
         return _response(attachment, turn.task.result())
 
     # Detaching.

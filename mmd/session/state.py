@@ -137,7 +137,7 @@ class Session:
             self.tree.displays_hooks = agent.display_hooks
         self._use_model(setup.model)
 
-    def switch_model(self, choice: ModelChoice, option: str) -> None:
+    def switch_model(self, choice: ModelChoice, option: str | None) -> None:
         self._use_model(choice)
         self.model_option = option
         self.prefix = None  # the new model's key must be hidden from commands too

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import Held, RpcError, call, wait_until
 from tests.support.bounds import start_with
-from tests.support.conversations import fault_in, query, stored_entries
+from tests.support.conversations import fault_in, query, said
 from tests.support.docs import examples
 
 
@@ -223,7 +223,7 @@ def test_a_tool_can_read_another_conversation_but_not_add_to_it(mm, model):
     mm.run(mm.agent("front", yolo=True), "-p", "Go.", status=0)
     refused, read = model.requests[-1].contents("tool")
     assert "not part of the running one" in refused and read.strip() == "Read."
-    assert len(stored_entries(mm, other)) == 2
+    assert len(said(mm, other)) == 2
 
 
 def test_no_save_reaches_an_mm_callee_that_has_its_own_daemon(mm, model):

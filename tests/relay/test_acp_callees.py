@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from mmd.messages import Usage
+from mmd.peers.wire import read_ending
 from tests.support import RpcError, calls, is_running, wait_until
 from tests.support.peers import SDK_AGENT, ask, relay, traced, waiting_pid
 
@@ -191,3 +193,18 @@ def test_the_tokens_it_reports_are_counted_if_they_make_sense(mm, reported, coun
     done = mm.run(front(mm, canned(*OPENED, ending)), "--ask", "coder", "go", "--json", status=1)
     usage = json.loads(done.stdout)["usage"]
     assert (usage["inputTokens"], usage["estimated"]) == (counted, counted != reported)
+
+
+@pytest.mark.parametrize("options, mode", [((), "default"), (("--yolo",), "bypassPermissions")])
+def test_it_is_put_in_a_mode_that_asks(mm, options, mode):
+    agent = mm.agent(mmConfigs={"coder": {"command": f"{SDK_AGENT} --modes"}})
+    done = mm.run(agent, *options, "--ask", "coder", "mode", status=0)
+    assert done.stdout == f"{mode}\n" and f"coder works in its mode {mode}" in done.stderr
+
+
+@pytest.mark.parametrize("input_tokens", [40, 54_040], ids=["cache apart", "cache included"])
+def test_its_cached_tokens_are_counted_once(input_tokens):
+    reported = {"inputTokens": input_tokens, "outputTokens": 50, "totalTokens": 54_090}
+    reported |= {"cachedReadTokens": 50_000, "cachedWriteTokens": 4000}
+    usage = read_ending({"stopReason": "end_turn", "usage": reported}).usage
+    assert usage == Usage(54_040, 50, cached_tokens=50_000, cache_write_tokens=4000)

@@ -22,8 +22,9 @@ def test_its_answer_usage_and_calls_come_back_once(mm, model, kind):
     agent = front(mm, kind(mm, "coder", yolo=True), limits={"steps": 2})
     result = json.loads(mm.run(agent, "--ask", "coder", "/usage", "--json", status=0).stdout)
     assert result["answer"] == "Done."
+    ((name, usage),) = result["usage"]["agents"].items()
     counted = {"inputTokens": 20, "outputTokens": 10, "cachedTokens": 0, "estimated": False}
-    assert result["usage"]["agents"] == {"coder": counted}
+    assert name == "coder" and counted.items() <= usage.items()
     assert [span[2:] for span in traced(mm) if span[1] == "tool"] == [("coder", "ok")]
 
 

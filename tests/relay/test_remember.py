@@ -84,7 +84,7 @@ def test_it_goes_on_after_a_cancel(mm, model, kind):
     wait_until(held.arrived.is_set)
     client.notify("session/cancel", sessionId=session)
     assert client.result(turn)["stopReason"] == "cancelled"
-    assert relay(client, session, "three").startswith("one, two")
+    assert relay(client, session, "three") == "one, three"
 
 
 @pytest.mark.parametrize("back", [{"path": "agent.yaml"}, {"command": "mm agent.yaml --acp"}])

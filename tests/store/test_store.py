@@ -20,9 +20,11 @@ from tests.support import ROOT, Answer, Held, RpcError, call, wait_until
 from tests.support.bounds import start_with
 from tests.support.conversations import fault_in, query, said, store_of, stored_entries
 
+FIXTURES = ROOT / "tests/fixtures/store"
 
-def build_format_1(mm):
-    script = (ROOT / "tests/fixtures/store/format-1.sql").read_text()
+
+def build_format_1(mm, name="format-1.sql"):
+    script = (FIXTURES / name).read_text()
     store_of(mm).parent.mkdir(mode=0o700)
     with closing(sqlite3.connect(store_of(mm))) as store:
         store.executescript(script.replace("$CWD", str(mm.cwd)))
@@ -58,11 +60,42 @@ def test_format_1_opens_whole(mm, model):
     assert model.requests[-1].contents("assistant") == ["Remembered."]
 
 
+def contains(now, then):
+    """Whether JSON data holds all that it once did. It may have more fields."""
+    if isinstance(then, dict):
+        return all(contains(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(contains, now, then))
+    return now == pytest.approx(then) if isinstance(then, float) else now == then
+
+
+def test_a_store_that_the_first_release_wrote_opens_whole(mm, model):
+    build_format_1(mm, "written-by-0.1.0.sql")
+    file = mm.agent(mmConfigs={"expert": {"path": mm.agent("expert"), "remember": True}})
+    client = mm.connect(file)
+    trace = json.loads((FIXTURES / "written-by-0.1.0.trace.json").read_text())
+    assert contains(client.call("_mm/trace"), trace)
+    assert client.call("_mm/hook_replay", file=file)["events"] == 4
+    assert "expert: 15 tokens" in mm.run("-c", "-p", "/usage", status=0).stdout
+
+    model.always("Yes.")
+    mm.run("-c", "-p", "Next.", status=0)
+    sent = model.requests[-1]
+    assert fault_in(sent.messages) is None
+    assert all(text in sent.text for text in ("is Kestrel", "größe", "no removals", "Port 8080."))
+    # The question that was cancelled back then does not go out as part of the new one.
+    cancelled, mark, question = (message["content"] for message in sent.messages[-3:])
+    assert (cancelled, question) == ("Delete the backups.", "Next.") and "interrupted" in mark
+    mm.run("-c", "-p", "/ask-expert Sure?", status=0)
+    assert model.requests[-1].contents("assistant") == ["8080."]
+
+
 def test_an_old_store_ends_up_with_the_schema_of_a_new_one(mm):
     def schema():
         mm.ctl("sessions", status=0)
         mm.stop_daemon()
-        return sorted("".join(sql.split()) for (sql,) in query(mm, "SELECT sql FROM sqlite_schema"))
+        rows = query(mm, "SELECT sql FROM sqlite_schema WHERE sql IS NOT NULL")
+        return sorted("".join(sql.split()) for (sql,) in rows)
 
     build_format_1(mm)
     migrated = schema()
@@ -283,7 +316,7 @@ def test_another_programs_write_lock_holds_up_only_the_turns_that_write(mm, mode
         turn = saving.start_prompt(session, "Wait for the lock.")
         saving.wait_for(lambda _: saving.streamed())
         assert other.prompt(other.new_session(), "Go ahead.")["answer"] == "Noted."
-        assert other.call("_mm/sessions")["sessions"][0]["running"]
+        assert other.call("_mm/sessions")["sessions"] == []
     assert saving.result(turn)["stopReason"] == "end_turn"
     assert said(mm, session) == ["Wait for the lock.", "Noted."]
 
