@@ -1,7 +1,6 @@
 """Reads rules, and refuses those that could never match."""
 
 import re
-import shlex
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -9,6 +8,8 @@ from mmd.config.nodes import Node
 from mmd.config.suggest import nearest, quoted
 from mmd.errors import ConfigError
 from mmd.policy.call import BUILTIN_TOOLS, FILE_TOOLS, MCP_SEPARATOR, RELAY_TOOL
+from mmd.policy.command_patterns import split_pattern
+from mmd.policy.path_patterns import MAX_VARIANTS, is_too_varied
 from mmd.policy.rule import Rule, RuleKind
 
 KNOWN_TOOLS = (*BUILTIN_TOOLS, RELAY_TOOL)
@@ -69,7 +70,7 @@ def _flaw(tool: str, pattern: str, kind: RuleKind) -> str | None:
 
 def _command_flaw(pattern: str, kind: RuleKind) -> str | None:
     try:
-        words = shlex.split(pattern.removesuffix(":*"))
+        words = split_pattern(pattern)
     except ValueError:
         return "a quote is not closed"
     if not words or not words[0]:
@@ -97,6 +98,8 @@ def _path_flaw(pattern: str) -> str | None:
         return "it has .. after a wildcard"
     if pattern[0] in "'\"" and pattern[0] == pattern[-1]:
         return "a path takes no quotes, even if it holds a space"
+    if is_too_varied(pattern):
+        return f"its braces and ** stand for more than {MAX_VARIANTS} patterns"
     if pattern.startswith("!"):
         return "a pattern cannot be negated; list the exceptions under ask or deny"
     return None

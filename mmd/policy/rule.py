@@ -14,6 +14,10 @@ class Rule(Struct, frozen=True):
     pattern: str | None = None
     origin: str = ""
     """`FILE:LINE`, or the option that gave it."""
+    claude: str | None = None
+    """Its text in a Claude Code file. Its path is then matched as in a .gitignore."""
 
     def __str__(self) -> str:
+        if self.claude:
+            return self.claude
         return self.tool if self.pattern is None else f"{self.tool}({self.pattern})"

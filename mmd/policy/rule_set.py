@@ -1,0 +1,173 @@
+"""The one rule matcher: strict for `allow`, and wide for `deny` and `ask`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from mmd.policy.call import Call
+from mmd.policy.command_patterns import Arguments, LoosePattern, Mentions, StrictPattern
+from mmd.policy.path_patterns import Folders as Folders
+from mmd.policy.path_patterns import PathPattern, has_wildcard
+from mmd.policy.rule import Rule
+from mmd.policy.shell import ShellLine, read_line
+
+_CHANGING_TOOLS = ("edit", "write")
+
+P = TypeVar("P", StrictPattern, LoosePattern)
+
+
+class Match(Struct, frozen=True):
+    rule: Rule
+    certain: bool = True
+    """False if it depends on a value known only at run time, or on a line that cannot be read."""
+
+
+class RuleSet:
+    """Rules bound to a working directory. Each is compiled when a call first needs it."""
+
+    def __init__(self, rules: Iterable[Rule], folders: Folders) -> None:
+        self.rules = tuple(rules)
+        self._folders = folders
+        self._by_tools: dict[tuple[str, ...], _ToolRules] = {}
+
+    def covers(self, call: Call, *, patterned: bool = False, exact: bool = False) -> bool:
+        """Return whether an `allow` rule matches the whole call.
+
+        With `patterned`, a bare `edit` does not count. With `exact`, no path with a wildcard does.
+        """
+        if not self.rules:
+            return False
+        rules = self._for((call.tool,))
+        if rules.bare and not (patterned or exact):
+            return True
+        if not rules.patterned:
+            return False
+        if call.tool == "bash":
+            return _covers_line(rules.strict_commands, call.subject)
+        if call.path:
+            return any(
+                pattern.matches(call.path) and not (exact and has_wildcard(rule.pattern or ""))
+                for rule, pattern in rules.strict_paths
+            )
+        return any(fnmatchcase(call.subject, rule.pattern or "") for rule in rules.patterned)
+
+    def catches(self, call: Call, *, both_changes: bool = False) -> Match | None:
+        """Return the `deny` or `ask` rule that matches any part of the call, a certain one first.
+
+        With `both_changes`, a rule on `edit` or `write` binds both tools.
+        """
+        if not self.rules:
+            return None
+        is_shared = both_changes and call.tool in _CHANGING_TOOLS
+        rules = self._for(_CHANGING_TOOLS if is_shared else (call.tool,))
+        if rules.bare:
+            return Match(rules.bare[0])
+        if not rules.patterned:
+            return None
+        if call.tool == "bash":
+            return _catch_line(rules.loose_commands, read_line(call.subject))
+        if call.path:
+            paths = {call.path, call.written_path or call.path}
+            found = (
+                r for path in paths for r, pattern in rules.loose_paths if pattern.matches(path)
+            )
+        else:
+            found = (r for r in rules.patterned if fnmatchcase(call.subject, r.pattern or ""))
+        return next(map(Match, found), None)
+
+    def hides(self, path: str) -> Rule | None:
+        """Return the `read(…)` rule that matches an absolute path, if these are `deny` rules."""
+        patterns = self._for(("read",)).loose_paths
+        return next((rule for rule, pattern in patterns if pattern.matches(path)), None)
+
+    def _for(self, tools: tuple[str, ...]) -> "_ToolRules":
+        if tools not in self._by_tools:
+            rules = [r for r in self.rules if any(fnmatchcase(tool, r.tool) for tool in tools)]
+            self._by_tools[tools] = _ToolRules(rules, self._folders)
+        return self._by_tools[tools]
+
+
+def covers_line(rules: Iterable[Rule], line: str) -> bool:
+    """Return whether every command of the line matches one of these `bash(…)` rules."""
+    return RuleSet(rules, Folders("/", "/")).covers(Call("bash", line))
+
+
+class _ByProgram(Generic[P]):
+    """Command patterns by their program, so that a call meets only those that can match."""
+
+    def __init__(self, entries: Iterable[tuple[Rule, P]]) -> None:
+        self.all: list[tuple[Rule, P]] = list(entries)
+        self._named: dict[str | None, list[tuple[Rule, P]]] = defaultdict(list)
+        for rule, pattern in self.all:
+            self._named[pattern.program].append((rule, pattern))
+
+    def candidates(self, program: str) -> list[tuple[Rule, P]]:
+        return self._named.get(program, []) + self._named.get(None, [])
+
+
+class _ToolRules:
+    """The rules that name one tool."""
+
+    def __init__(self, rules: Sequence[Rule], folders: Folders) -> None:
+        self.bare = [rule for rule in rules if rule.pattern is None]
+        self.patterned = [rule for rule in rules if rule.pattern is not None]
+        self._folders = folders
+
+    @cached_property
+    def strict_commands(self) -> _ByProgram[StrictPattern]:
+        return _ByProgram((rule, StrictPattern(rule.pattern or "")) for rule in self.patterned)
+
+    @cached_property
+    def loose_commands(self) -> _ByProgram[LoosePattern]:
+        return _ByProgram((rule, LoosePattern(rule.pattern or "")) for rule in self.patterned)
+
+    @cached_property
+    def strict_paths(self) -> list[tuple[Rule, PathPattern]]:
+        return [(rule, PathPattern(rule, self._folders, strict=True)) for rule in self.patterned]
+
+    @cached_property
+    def loose_paths(self) -> list[tuple[Rule, PathPattern]]:
+        return [(rule, PathPattern(rule, self._folders, strict=False)) for rule in self.patterned]
+
+
+def _covers_line(patterns: _ByProgram[StrictPattern], line: str) -> bool:
+    argvs = read_line(line).plain or ()
+    return bool(argvs) and all(
+        any(pattern.covers(argv) for _, pattern in patterns.candidates(argv[0])) for argv in argvs
+    )
+
+
+def _catch_line(patterns: _ByProgram[LoosePattern], line: ShellLine) -> Match | None:
+    doubtful = None
+    for match in _line_matches(patterns, line):
+        if match.certain:
+            return match
+        doubtful = doubtful or match
+    return doubtful
+
+
+def _line_matches(patterns: _ByProgram[LoosePattern], line: ShellLine) -> Iterator[Match]:
+    mentions = Mentions(line)
+    for words in line.commands:
+        program = words[0].text
+        candidates = patterns.candidates(program)
+        if not candidates:
+            continue
+        arguments = Arguments(words)
+        for rule, pattern in candidates:
+            if pattern.program is None and not pattern.names_program(program):
+                continue
+            if pattern.matches(arguments):
+                yield Match(rule)
+            elif arguments.open and pattern.may_match(arguments, mentions):
+                yield Match(rule, certain=False)
+    if not line.readable or any(words[0].unknown for words in line.commands):
+        yield from (
+            Match(rule, False) for rule, pattern in patterns.all if pattern.is_named_in(mentions)
+        )
+    if not line.readable:
+        yield Match(patterns.all[0][0], certain=False)
