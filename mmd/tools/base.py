@@ -8,6 +8,7 @@ from msgspec import Struct
 from mmd.clock import Clock
 from mmd.events import Diff
 from mmd.messages import Image, Json, ToolSpec
+from mmd.policy.call import Call
 
 
 class Output(Struct, frozen=True):
@@ -50,10 +51,10 @@ class Action(Struct, frozen=True):
     """Whether a top agent may do it unasked."""
     preview: Callable[[], Awaitable[Diff]] | None = None
     """The change that `run` will make. Called after the hooks, and may raise `ToolError`."""
+    call: Call | None = None
+    """What rules and approvals judge."""
     changes_files: bool = False
     """Whether it may change the project, which must then be recorded first for undo."""
-    on_filtered: Callable[[], None] | None = None
-    """Called if a hook rewrote or withheld the output, so that the model did not see it all."""
 
 
 class Tool(Protocol):

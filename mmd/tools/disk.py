@@ -1,4 +1,4 @@
-"""Reading and replacing a file by its resolved path. These block, so they run in threads."""
+"""Reads and replaces a file by its resolved path. These calls block, so run them in threads."""
 
 import errno
 import os
@@ -7,25 +7,33 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from mmclient import platform
 from mmd.errors import ToolError
 
 MAX_FILE_BYTES = 10 << 20
 CHANGED = "it has changed since it was read. Read it again"
 
-_FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+_FOLDER = platform.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _replacing = threading.Lock()  # agents at work side by side may share a file
 
 
-def load(path: str) -> bytes | None:
-    """The file's bytes, or None if there is no such file."""
+def check_size(size: int) -> None:
+    """Refuse a change that would make a file of this many bytes."""
+    if size > MAX_FILE_BYTES:
+        raise ToolError(f"it would be over the limit of {MAX_FILE_BYTES >> 20} MiB")
+
+
+def load(path: str, limit: int = MAX_FILE_BYTES) -> bytes | None:
+    """Return the file's bytes, or None if there is no such file."""
     with _explained(), suppress(FileNotFoundError), _folder_of(path) as folder:
-        return _read(folder, os.path.basename(path) or ".")
+        return _read(folder, os.path.basename(path) or ".", limit)
     return None
 
 
 def replace(path: str, expected: bytes | None, data: bytes, umask: int) -> None:
     """Put `data` in place in one step, unless the file no longer holds what is `expected`."""
-    name, draft = os.path.basename(path), f".mm-{os.urandom(6).hex()}.tmp"
+    name = os.path.basename(path)
+    draft = f".mm-{os.urandom(6).hex()}.tmp"
     with _explained(), _folder_of(path, create_with=umask) as folder:
         created = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
         try:
@@ -35,10 +43,10 @@ def replace(path: str, expected: bytes | None, data: bytes, umask: int) -> None:
                 if expected is None:
                     os.fchmod(created, 0o666 & ~umask)
                 else:
-                    _copy_attributes(f"/proc/self/fd/{folder}/{name}", created)
+                    _copy_attributes(f"{platform.descriptor_path(folder)}/{name}", created)
                 os.fsync(created)
             with _replacing:
-                if _read(folder, name) != expected:
+                if _read(folder, name, MAX_FILE_BYTES) != expected:
                     raise ToolError(CHANGED)
                 os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
@@ -58,7 +66,7 @@ def _explained() -> Iterator[None]:
 
 @contextmanager
 def _folder_of(path: str, create_with: int | None = None) -> Iterator[int]:
-    """Follow no link on the way: one that is there now is not the path that hooks approved."""
+    """Open a file's folder through no link: one that is there now was not there at approval."""
     folder = os.open("/", _FOLDER)
     try:
         for name in filter(None, os.path.dirname(path).split("/")):
@@ -78,7 +86,7 @@ def _make_folder(parent: int, name: str, umask: int) -> None:
         os.chmod(name, 0o777 & ~umask | inherited, dir_fd=parent)
 
 
-def _read(folder: int, name: str) -> bytes | None:
+def _read(folder: int, name: str, limit: int) -> bytes | None:
     try:
         mode = os.lstat(name, dir_fd=folder).st_mode
     except FileNotFoundError:
@@ -89,9 +97,9 @@ def _read(folder: int, name: str) -> bytes | None:
         raise ToolError("it is a device, a pipe or a socket")
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
     with open(os.open(name, flags, dir_fd=folder), "rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1) or b""
-    if len(data) > MAX_FILE_BYTES:
-        raise ToolError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        data = file.read(limit + 1) or b""
+    if len(data) > limit:
+        raise ToolError(f"it is over the limit of {limit >> 20} MiB")
     return data
 
 
@@ -104,7 +112,4 @@ def _copy_attributes(original: str, draft: int) -> None:
         with suppress(OSError):
             os.fchown(draft, owner, group)
     os.fchmod(draft, stat.S_IMODE(status.st_mode))
-    with suppress(OSError):
-        for name in os.listxattr(original):  # access control lists are among them
-            with suppress(OSError):
-                os.setxattr(draft, name, os.getxattr(original, name))
+    platform.copy_extended_attributes(original, draft)

@@ -1,39 +1,72 @@
-"""The environment that a tool's commands and servers see."""
+"""Keeps secrets out of the environment that commands and MCP servers get."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
+from msgspec.structs import replace
+
+from mmclient.contract import TOKEN_VARIABLE
 from mmd.config.values import Agent, McpServer, Team
 from mmd.processes import ProcessEnv
 
-VARIABLE = re.compile(r"\$\{(\w+)\}")
-_SECRET_NAME = re.compile(r"[_-](KEY|TOKEN)$|SECRET|PASSWORD", re.IGNORECASE)
+VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
+"""`${NAME}` or `${NAME:-default}`."""
+
+_ALWAYS_SECRET = re.compile(
+    r"SECRET|PASSWORD|PASSWD|PASSPHRASE|_(KEY|TOKEN)$"
+    r"|^(SSHPASS|PGPASS|BW_SESSION|OP_SESSION_.*|OTEL_EXPORTER_.*HEADERS)$"
+)
+# A word such as KEY or PASS has other meanings at the start of a name, as in PASS_THROUGH.
+_SECRET_WORD = re.compile(
+    r"(TOKEN|APIKEY|_(KEYS?|PASS|PWD|PW|PAT|AUTH|CREDENTIALS?|CREDS|COOKIE|JWT))\d*(_|$)"
+    r"|^(KEY|PASS|PAT|AUTH|CREDENTIALS?|CREDS|COOKIE|JWT)_?\d*$"
+)
+# These say something about a secret, and do not hold one.
+_ABOUT_A_SECRET = re.compile(
+    r"_(FILE|PATH|DIR|HOME|SOCK|URL|URI|HOST|ENDPOINT|DOMAIN|ID|NAME|USER|TYPE|MODE|METHOD"
+    r"|PROVIDER|HELPER|COMMAND|PREFIX|ISSUER|ALGORITHM|LIMIT|SIZE|LENGTH|COUNT|TTL|TIMEOUT)$"
+    r"|^GIT_CONFIG_KEY_\d+$|^GOOGLE_APPLICATION_CREDENTIALS$"
+)
 _SECRET_HEADER = re.compile(r"AUTH|COOKIE|KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 # Digits before a `;` or a `,` are a port, as in `jdbc:sqlserver://db:1433;user=me@corp`.
 _URL_PASSWORD = re.compile(r'(://[^\s/?#":]*):(?!\d+[;,])[^\s/?#"]*@')
-_TEAMS_REMEMBERED = 4  # each of many callees would look through them all
+_NAMES_CACHED = 1024
+_TEAMS_CACHED = 4  # or each of many callees would look through the whole team
 _SHORTEST_KEY = 16  # a stand-in such as "ollama" may well be the value of another variable
 
 
+@lru_cache(_NAMES_CACHED)
+def is_secret_name(name: str) -> bool:
+    """Return whether a variable of this name is likely to hold a credential."""
+    name = name.upper().replace("-", "_")
+    if _ALWAYS_SECRET.search(name):
+        return True
+    return bool(_SECRET_WORD.search(name)) and not _ABOUT_A_SECRET.search(name)
+
+
 def secret_settings(server: McpServer) -> list[str]:
-    """The values in a server's `env` and `headers` that are named like secrets."""
-    return [value for name, value in server.env.items() if _SECRET_NAME.search(name)] + [
-        value for name, value in server.headers.items() if _SECRET_HEADER.search(name)
-    ]
+    """Return the values in a server's `env` and `headers` that are named like secrets."""
+    in_env = [value for name, value in server.env.items() if is_secret_name(name)]
+    in_headers = [value for name, value in server.headers.items() if _SECRET_HEADER.search(name)]
+    return in_env + in_headers
 
 
 def secret_variables(server: McpServer) -> set[str]:
-    """The variables that a server gets a secret from, whatever they are called."""
-    named = VARIABLE.findall(" ".join([*server.env.values(), *server.headers.values()]))
-    filling = VARIABLE.findall(" ".join(secret_settings(server)))
-    return {*filling, *filter(_SECRET_NAME.search, named)}
+    """Return the variables that a server gets a secret from, whatever they are called."""
+    settings = [*server.args, server.url or "", *server.env.values(), *server.headers.values()]
+    named_like_secrets = filter(is_secret_name, _variables_in(settings))
+    return {*_variables_in(secret_settings(server)), *named_like_secrets}
 
 
-@lru_cache(_TEAMS_REMEMBERED)
+def _variables_in(settings: list[str]) -> list[str]:
+    return [reference[1] for setting in settings for reference in VARIABLE.finditer(setting)]
+
+
+@lru_cache(_TEAMS_CACHED)
 def keys_of(team: Team) -> frozenset[str]:
-    """The variables in which any agent of the team keeps a key."""
+    """Return the variables in which any agent of the team keeps a key."""
     names: set[str] = set()
     for agent in team.members.values():
         if isinstance(agent, Agent):
@@ -43,30 +76,48 @@ def keys_of(team: Team) -> frozenset[str]:
     return frozenset(names)
 
 
-def without_secrets(
-    place: ProcessEnv, hidden: Collection[str], passed: Collection[str]
-) -> ProcessEnv:
-    """Leave out `hidden`, their copies and what looks like a secret, but for `passed` globs."""
+class CommandEnvironment:
+    """A client's environment, less its secrets. Nothing is worked out until a tool needs it."""
 
-    def is_passed(name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in passed)
+    def __init__(
+        self, client: ProcessEnv, hidden: Collection[str], pass_env: Collection[str]
+    ) -> None:
+        self.client = client
+        self._hidden = hidden
+        self._pass_env = pass_env
 
-    keys = _keys(place.env, [name for name in hidden if not is_passed(name)])
-    env = {
-        name: value if is_passed(name) else _without_passwords(name, value)
-        for name, value in place.env.items()
-        if not (name in hidden or value in keys or _SECRET_NAME.search(name)) or is_passed(name)
-    }
-    return ProcessEnv(place.cwd, env, place.umask)
+    @cached_property
+    def withheld(self) -> list[str]:
+        """The hidden variables, their copies, and those named like secrets, less `passEnv`."""
+        variables = self.client.env
+        values = (variables.get(name, "") for name in self._hidden if not self._is_passed(name))
+        keys = {value for value in values if len(value) >= _SHORTEST_KEY}
+        return sorted(
+            name
+            for name, value in variables.items()
+            if (name in self._hidden or value in keys or is_secret_name(name))
+            and not self._is_passed(name)
+            and name != TOKEN_VARIABLE  # each command gets one of its own
+        )
+
+    @cached_property
+    def cleaned(self) -> ProcessEnv:
+        """The environment without the withheld variables, or the passwords in addresses."""
+        left_out = {TOKEN_VARIABLE, *self.withheld}
+        variables = {
+            name: value if self._is_passed(name) else _without_passwords(name, value)
+            for name, value in self.client.env.items()
+            if name not in left_out
+        }
+        return replace(self.client, env=variables)
+
+    def _is_passed(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self._pass_env)
 
 
 def _without_passwords(name: str, value: str) -> str:
-    """The rest of an address stays: with no variable, a program would turn to its default server.
+    """Keep the rest of an address: with no variable, a program would use its default server.
 
     A proxy keeps its login, without which no command could reach the network.
     """
     return value if name.lower().endswith("proxy") else _URL_PASSWORD.sub(r"\1@", value)
-
-
-def _keys(env: Mapping[str, str], names: Collection[str]) -> set[str]:
-    return {env[name] for name in names if len(env.get(name, "")) >= _SHORTEST_KEY}

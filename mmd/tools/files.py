@@ -1,8 +1,6 @@
 """The `read`, `write` and `edit` tools."""
 
 import asyncio
-import io
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,23 +10,31 @@ from msgspec import Meta, Struct
 
 from mmd.errors import ToolError
 from mmd.events import Diff
-from mmd.messages import Json
+from mmd.messages import Image, Json
 from mmd.tools import disk
 from mmd.tools.arguments import describe, parse
 from mmd.tools.base import Action, Invocation, Output
-from mmd.tools.excerpt import MAX_OUTPUT_CHARACTERS, start_of
-from mmd.tools.paths import is_named_like_a_secret, resolve
-from mmd.tools.text import LEGACY_ENCODING, replace_once, with_line_ends_of, with_newlines
-from mmd.tools.workspace import Version, Workspace
+from mmd.tools.pages import cut_page
+from mmd.tools.text import (
+    LEGACY_ENCODING,
+    find_matches,
+    name_line_ends,
+    replace_matches,
+    replace_whole,
+    with_newlines,
+)
+from mmd.tools.workspace import Target, Version, Workspace
 
-_ALL_LINES = math.inf
 _MISSING = "there is no such file"
+
+_Count = Annotated[int, Meta(ge=0)]
 
 
 class _ReadArguments(Struct):
     path: str
-    offset: Annotated[int, Meta(ge=0)] = 0
-    limit: Annotated[int, Meta(ge=0)] = 0
+    offset: _Count = 0
+    limit: _Count = 0
+    column: _Count = 0
 
 
 class _WriteArguments(Struct):
@@ -40,148 +46,183 @@ class _EditArguments(Struct):
     path: str
     old: str
     new: str
+    all: bool = False
 
 
 @contextmanager
-def _attempt(title: str) -> Iterator[None]:
+def _naming(target: Target) -> Iterator[None]:
+    """Put the tool and the file in front of an error's message."""
     try:
         yield
     except ToolError as error:
-        raise ToolError(f"cannot {title}: {error}") from error
+        raise ToolError(f"cannot {target.title}: {error}") from error
 
 
 class Read:
-    spec = describe("read", "Read a text file. offset and limit count lines.", _ReadArguments)
+    spec = describe(
+        "read", "Read a text file or an image. offset and limit count lines.", _ReadArguments
+    )
 
-    def __init__(self, files: Workspace, *, skills_only: bool = False) -> None:
-        self._files, self._skills_only = files, skills_only
+    def __init__(self, workspace: Workspace, *, skills_only: bool = False) -> None:
+        self._workspace = workspace
+        self._skills_only = skills_only
 
     def plan(self, arguments: Json) -> Action:
-        call = parse(arguments, _ReadArguments)
-        path = resolve(call.path, self._files.place)
-        in_a_skill, shown = self._files.in_a_skill(path), self._files.show(path)
-        if self._skills_only and not in_a_skill:
+        given = parse(arguments, _ReadArguments)
+        target = self._workspace.locate("read", given.path)
+        if self._skills_only and not self._workspace.is_in_a_skill(target):
             raise ToolError("this agent can read only the files of its skills")
-        secret = is_named_like_a_secret(path) or is_named_like_a_secret(call.path)
-        harmless = (in_a_skill or self._files.holds(path)) and not secret
-        run = partial(self._run, path, call)
-        # Or a `write` would put a filter's masks in place of the secrets that they hide.
-        forget = partial(self._files.forget, path)
-        return Action(f"read {shown}", "read", run, shown, path, harmless, on_filtered=forget)
+        return Action(
+            title=target.title,
+            kind="read",
+            run=partial(self._run, target, given),
+            call=target.call,
+            subject=target.call.subject,
+            path=target.path,
+            harmless=target.call.harmless,
+        )
 
-    async def _run(self, path: str, call: _ReadArguments, _: Invocation) -> Output:
-        with _attempt(f"read {self._files.show(path)}"):
-            version = await self._files.load(path)
-            if version.text is None:
+    async def _run(self, target: Target, given: _ReadArguments, _: Invocation) -> Output:
+        with _naming(target):
+            content = await self._workspace.load_text_or_image(target)
+            if isinstance(content, Image):
+                note = f"[the image {target.call.subject}]"
+                return Output(note, images=(content,), context=await self._workspace.visit(target))
+            if content.text is None:
                 raise ToolError(_MISSING)
-            page = await asyncio.to_thread(self._page, path, version.text, call)
-        if version.encoding.name == LEGACY_ENCODING:
-            page += "\n[the file is not UTF-8, and is shown as Latin-1]"
-        return Output(page)
+            text = with_newlines(content.text)
+            page = await asyncio.to_thread(cut_page, text, given.offset, given.limit, given.column)
+        is_legacy = content.encoding.name == LEGACY_ENCODING
+        note = "\n[the file is not UTF-8, and is shown as Latin-1]" if is_legacy else ""
+        return Output(
+            page.text + note,
+            context=await self._workspace.visit(target),
+            on_delivered=self._workspace.seen.recorder(target.path, text, page.start, page.end),
+        )
 
-    def _page(self, path: str, text: str, call: _ReadArguments) -> str:
-        plain = with_newlines(text)
-        total = plain.count("\n") + (not plain.endswith("\n"))
-        first = max(call.offset, 1)
-        if first > total:
-            raise ToolError(f"`offset` is past its last line, {total}")
-        page, last, end = "", first - 1, first + (call.limit or total)
-        for number, line in enumerate(io.StringIO(plain or "[the file is empty]"), 1):
-            if number < first:
-                continue
-            if number >= end or len(page) + len(line) > MAX_OUTPUT_CHARACTERS:
-                break
-            page, last = page + line, number
-        if not page:
-            start = start_of(line, MAX_OUTPUT_CHARACTERS)
-            return f"{start}\n[line {first} of {total} is too long, and its end is left out]"
-        seen = self._files.lines_seen(path, text) or 0
-        if first <= seen + 1:
-            self._files.note_seen(path, text, _ALL_LINES if last == total else max(seen, last))
-        if last < total:
-            page += f"[lines {first}-{last} of {total}; go on with offset {last + 1}]"
-        return page
+
+class _Rewrite(Struct, frozen=True):
+    text: str
+    detail: str = ""
+    """What the result says beside the file's name."""
 
 
 class _Change:
     """One change to one file, worked out once so that what was shown is what is written."""
 
     def __init__(
-        self, files: Workspace, verb: str, path: str, rewrite: Callable[[str | None], str]
+        self,
+        workspace: Workspace,
+        target: Target,
+        rewrite: Callable[[str | None], _Rewrite],
+        as_requested: Diff,
     ) -> None:
-        self._files, self._path, self._rewrite = files, path, rewrite
-        self._shown = files.show(path)
-        self._title = f"{verb} {self._shown}"
-        self._prepared: tuple[Version, str] | None = None
+        self._workspace = workspace
+        self._target = target
+        self._rewrite = rewrite
+        self._as_requested = as_requested
+        self._prepared: tuple[Version, _Rewrite] | None = None
 
     def action(self) -> Action:
         return Action(
-            self._title,
-            "edit",
-            self._run,
-            self._shown,
-            self._path,
-            preview=self._diff,
+            title=self._target.title,
+            kind="edit",
+            run=self._run,
+            call=self._target.call,
+            subject=self._target.call.subject,
+            path=self._target.path,
+            preview=self._preview,
             changes_files=True,
         )
 
-    async def _prepare(self) -> tuple[Version, str]:
+    async def _preview(self) -> Diff:
+        if not self._target.readable:  # even an error would tell something of what it holds
+            return self._as_requested
+        base, rewrite = await self._prepare()
+        return Diff(self._target.path, base.text, rewrite.text)
+
+    async def _prepare(self) -> tuple[Version, _Rewrite]:
         if not self._prepared:
-            with _attempt(self._title):
-                base = await self._files.load(self._path)
-                self._prepared = base, await asyncio.to_thread(self._rewrite, base.text)
+            with _naming(self._target):
+                base = await self._workspace.load(self._target)
+                self._prepared = base, await asyncio.to_thread(self._apply_to, base)
         return self._prepared
 
-    async def _diff(self) -> Diff:
-        base, text = await self._prepare()
-        return Diff(self._path, base.text, text)
+    def _apply_to(self, base: Version) -> _Rewrite:
+        rewrite = self._rewrite(base.text)
+        base.encoding.check_change(base.text or "", rewrite.text)
+        return rewrite
 
     async def _run(self, _: Invocation) -> Output:
-        base, text = await self._prepare()
-        with _attempt(self._title):
-            await self._files.save(self._path, base, text)
-        if base.text is None or self._files.lines_seen(self._path, base.text) == _ALL_LINES:
-            self._files.note_seen(self._path, text, _ALL_LINES)
-        return Output(f"{'Created' if base.text is None else 'Changed'} {self._shown}.")
+        base, rewrite = await self._prepare()
+        context = ""
+        if rewrite.text != base.text:
+            with _naming(self._target):
+                await self._workspace.save(self._target, base, rewrite.text)
+            self._workspace.seen.note_change(self._target.path, base.text, rewrite.text)
+            context = await self._workspace.visit(self._target)
+        return Output(_summarise(self._target.call.subject, base.text, rewrite), context=context)
+
+
+def _summarise(name: str, old: str | None, rewrite: _Rewrite) -> str:
+    if old is None:
+        return f"Created {name}."
+    if old == rewrite.text:
+        return f"Nothing to do: {name} already holds this text."
+    if with_newlines(old) == with_newlines(rewrite.text):
+        ends = f"from {name_line_ends(old)} to {name_line_ends(rewrite.text)}"
+        return f"Changed the line ends of {name} {ends}."
+    return f"Changed {name}{rewrite.detail}."
 
 
 class Write:
     spec = describe("write", "Create a file, or replace one that you have read.", _WriteArguments)
 
-    def __init__(self, files: Workspace) -> None:
-        self._files = files
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
 
     def plan(self, arguments: Json) -> Action:
-        call = parse(arguments, _WriteArguments)
-        path = resolve(call.path, self._files.place)
+        given = parse(arguments, _WriteArguments)
+        target = self._workspace.locate("write", given.path)
 
-        def rewrite(text: str | None) -> str:
+        def rewrite(text: str | None) -> _Rewrite:
             if not text:
-                return call.content
-            seen = self._files.lines_seen(path, text)
-            if seen is None:
+                return _Rewrite(given.content)
+            if self._workspace.seen.is_outdated(target.path, text):
                 raise ToolError(disk.CHANGED)
-            if seen != _ALL_LINES:
+            if not self._workspace.seen.has_all(target.path, text):
                 raise ToolError("you have not seen all of it. Use edit, or read it first")
-            return with_line_ends_of(text, call.content)
+            new = replace_whole(text, given.content)
+            kept = "" if new == given.content else f", and kept its {name_line_ends(new)} line ends"
+            return _Rewrite(new, kept)
 
-        return _Change(self._files, "write", path, rewrite).action()
+        as_requested = Diff(target.path, None, given.content)
+        return _Change(self._workspace, target, rewrite, as_requested).action()
 
 
 class Edit:
-    spec = describe("edit", "In a file, replace the text old, found once, by new.", _EditArguments)
+    spec = describe(
+        "edit",
+        "In a file, replace the text old, found once, by new. all replaces every match.",
+        _EditArguments,
+    )
 
-    def __init__(self, files: Workspace) -> None:
-        self._files = files
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
 
     def plan(self, arguments: Json) -> Action:
-        call = parse(arguments, _EditArguments)
-        if not call.old:
+        given = parse(arguments, _EditArguments)
+        if not given.old:
             raise ToolError("`old` is empty. To create a file, use write")
+        target = self._workspace.locate("edit", given.path)
 
-        def rewrite(text: str | None) -> str:
+        def rewrite(text: str | None) -> _Rewrite:
             if text is None:
                 raise ToolError(_MISSING)
-            return replace_once(text, call.old, call.new)
+            matches = find_matches(text, given.old, every=given.all)
+            disk.check_size(len(text) + len(matches) * (len(given.new) - len(given.old)))
+            places = f" in {len(matches):,} places" if len(matches) > 1 else ""
+            return _Rewrite(replace_matches(text, matches, given.old, given.new), places)
 
-        return _Change(self._files, "edit", resolve(call.path, self._files.place), rewrite).action()
+        as_requested = Diff(target.path, given.old, given.new)
+        return _Change(self._workspace, target, rewrite, as_requested).action()

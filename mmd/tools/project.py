@@ -1,80 +1,148 @@
-"""What an agent is told of the project that it works in: AGENTS.md, and the skills."""
+"""What an agent is told of the project that it works in: AGENTS.md or CLAUDE.md, and skills."""
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from mmclient.contract import config_dir
+from mmd.config.values import Agent
 from mmd.errors import ToolError
 from mmd.events import Emit, Notice
 from mmd.messages import join
-from mmd.paths import relative_to
-from mmd.tools.skills import find_skills, read_markdown, shown
+from mmd.paths import is_within, relative_to
+from mmd.processes import ProcessEnv
+from mmd.tools.markdown import (
+    GUIDE_NAMES,
+    Warn,
+    check_length,
+    printable,
+    read_markdown,
+    resolve_markdown,
+)
+from mmd.tools.skills import Skill, find_skills
 
-MAX_GUIDE_CHARACTERS = 100_000
 MAX_NOTICES = 20
-_GUIDE = "AGENTS.md"
 _SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 _SKILLS_INTRODUCTION = "Skills. When one fits the task, first read its file, then follow it:"
 
 
 class Project(Struct, frozen=True):
+    folders: tuple[str, ...] = ()
+    """From the repository's root down to the working directory. None without `projectContext`."""
     instructions: str = ""
-    skill_folders: tuple[str, ...] = ()
+    """For the system prompt: the guides of those folders and of the user, and the skills."""
+    skills: Mapping[str, Skill] = {}
+    notices: tuple[str, ...] = ()
+    """What was left out, and why."""
+
+    @property
+    def skill_folders(self) -> tuple[str, ...]:
+        return tuple(skill.folder for skill in self.skills.values())
 
 
-async def open_project(
-    cwd: str, own_skills: Sequence[str], *, context: bool, project_skills: bool, emit: Emit
-) -> Project:
-    """Without `context`, the agent gets its own skills alone."""
-    folders = _up_to_the_repository(cwd) if context else []
-    guides = _existing(folders[::-1], [_GUIDE])
-    sources = [*own_skills, *_existing(folders, _SKILL_FOLDERS if project_skills else ())]
-    if not guides and not sources:
+async def load_project(agent: Agent, env: ProcessEnv, is_top: bool) -> Project:
+    """Read an agent's guides and skills. Without `projectContext` it gets only its own skills."""
+    has_context = is_top if agent.project_context is None else agent.project_context
+    if not has_context and not agent.skills:
         return Project()
-    problems: list[str] = []
-    project = await asyncio.to_thread(_read, cwd, guides, sources, problems)
-    for problem in problems[:MAX_NOTICES]:
-        emit(Notice(shown(problem)))
-    if len(problems) > MAX_NOTICES:
-        emit(Notice(f"{len(problems) - MAX_NOTICES} more problems with skills are not shown"))
-    return project
+    folders = _down_from_the_repository(os.path.realpath(env.cwd))
+    guides: list[str] = []
+    skill_sources = list(agent.skills)
+    if has_context:
+        user_folder = config_dir(env.env)
+        guides += filter(None, map(_find_guide, dict.fromkeys([user_folder, *folders])))
+        if agent.tools:
+            usual = [f"{folder}/{name}" for folder in folders[::-1] for name in _SKILL_FOLDERS]
+            skill_sources += filter(_exists, [*usual, f"{user_folder}/skills"])
+    covered = tuple(folders) if has_context else ()
+    if not guides and not skill_sources:
+        return Project(covered)
+
+    def read() -> Project:
+        problems: list[str] = []
+        paragraphs = [_read_guide(path, folders[0], problems.append) for path in guides]
+        skills = find_skills(skill_sources, folders[0], problems.append)
+        instructions = join(*paragraphs, _list_skills(skills, folders[-1]))
+        return Project(covered, instructions, skills, _as_notices(problems))
+
+    return await asyncio.to_thread(read)
 
 
-def _up_to_the_repository(cwd: str) -> list[str]:
-    """`cwd` and its parents up to the root of its Git repository; outside one, `cwd` alone."""
+class SubfolderGuides:
+    """Gives the model a subfolder's guide, once, when a file tool first goes there."""
+
+    def __init__(self, project: Project, emit: Emit) -> None:
+        self._root = project.folders[0] if project.folders else None
+        self._visited = set(project.folders)
+        self._emit = emit
+
+    async def visit(self, path: str) -> str:
+        """Return the guides above the file at `path` that the model has not been given yet."""
+        guides: list[str] = []
+        folder = os.path.dirname(path)
+        while self._root and is_within(self._root, folder) and folder not in self._visited:
+            self._visited.add(folder)
+            if guide := _find_guide(folder):
+                guides.insert(0, guide)
+            folder = os.path.dirname(folder)
+        if not self._root or not guides:
+            return ""
+        problems: list[str] = []
+        paragraphs = [
+            await asyncio.to_thread(_read_guide, guide, self._root, problems.append, strict=True)
+            for guide in guides
+        ]
+        for notice in _as_notices(problems):
+            self._emit(Notice(notice))
+        return join(*paragraphs)
+
+
+def _exists(path: str) -> bool:
+    return os.access(path, os.F_OK)  # quicker than `os.path.exists`, which raises inside
+
+
+def _down_from_the_repository(cwd: str) -> list[str]:
+    """Return the folders from the root of the git repository to `cwd`; outside one, `cwd`."""
     folders = [cwd]
-    while not os.access(f"{folders[-1]}/.git", os.F_OK):
-        if not (parent := folders[-1].rpartition("/")[0]):
+    while not _exists(f"{folders[0]}/.git"):
+        if not (parent := folders[0].rpartition("/")[0]):
             return [cwd]
-        folders.append(parent)
+        folders.insert(0, parent)
     return folders
 
 
-def _existing(folders: Sequence[str], names: Sequence[str]) -> list[str]:
-    paths = [f"{folder}/{name}" for folder in folders for name in names]
-    return [path for path in paths if os.access(path, os.F_OK)]
+def _find_guide(folder: str) -> str | None:
+    return next(filter(_exists, (f"{folder}/{name}" for name in GUIDE_NAMES)), None)
 
 
-def _read(cwd: str, guides: Sequence[str], sources: Sequence[str], problems: list[str]) -> Project:
-    paragraphs = []
-    for path in guides:
-        try:
-            paragraphs.append(_read_guide(path, problems))
-        except ToolError as error:
-            problems.append(f"{path} is left out: {error}")
-    if skills := find_skills(sources, problems.append):
-        # A small model copies a short path well, and makes up its own for a long one.
-        lines = [
-            f"- {s.name} ({relative_to(cwd, s.file) or s.file}): {s.description}" for s in skills
-        ]
-        paragraphs.append("\n".join([_SKILLS_INTRODUCTION, *lines]))
-    return Project(join(*paragraphs), tuple(skill.folder for skill in skills))
-
-
-def _read_guide(path: str, problems: list[str]) -> str:
-    text = read_markdown(path, problems.append).strip()
-    if len(text) > MAX_GUIDE_CHARACTERS:
-        raise ToolError(f"it is over the limit of {MAX_GUIDE_CHARACTERS:,} characters")
+def _read_guide(path: str, root: str, warn: Warn, *, strict: bool = False) -> str:
+    """Return a guide under a heading. A `strict` one may not be a link out of the project."""
+    try:
+        target = resolve_markdown(path, root)
+        if strict and not is_within(root, target):
+            raise ToolError("it is a link to a file outside the project")
+        text = read_markdown(target, warn).strip()
+        check_length(text)
+    except ToolError as error:
+        warn(f"{path} is left out: {error}")
+        return ""
     return text and f"Instructions from {path}:\n{text}"
+
+
+def _list_skills(skills: Mapping[str, Skill], cwd: str) -> str:
+    # A small model copies a short path well, and makes up its own for a long one.
+    lines = [
+        f"- {skill.name} ({relative_to(cwd, skill.file) or skill.file}): {skill.description}"
+        for skill in skills.values()
+        if skill.for_model
+    ]
+    return "\n".join([_SKILLS_INTRODUCTION, *lines]) if lines else ""
+
+
+def _as_notices(problems: Sequence[str]) -> tuple[str, ...]:
+    notices = [printable(problem) for problem in problems[:MAX_NOTICES]]
+    if len(problems) > MAX_NOTICES:
+        notices.append(f"{len(problems) - MAX_NOTICES} more problems with skills are not shown")
+    return tuple(notices)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from mmd.config.values import RELAY_TOOL, AllowRule
+from mmd.policy.secrets import is_secret_name
 from mmd.tools.base import Action
-from mmd.tools.paths import is_named_like_a_secret
 
 
 class _ExactRule(AllowRule, frozen=True):
@@ -26,7 +26,7 @@ async def allows(rules: Sequence[AllowRule], tool: str, action: Action) -> bool:
         if isinstance(rule, _ExactRule):
             if (rule.tool, rule.pattern) == (tool, action.path or action.subject):
                 return True
-        elif isinstance(rule, _FolderRule) and is_named_like_a_secret(action.subject):
+        elif isinstance(rule, _FolderRule) and is_secret_name(action.subject):
             continue
         elif fnmatchcase(tool, rule.tool):
             if rule.pattern is None:
@@ -47,7 +47,7 @@ def session_rule(tool: str, action: Action) -> tuple[AllowRule, str]:
         return _ExactRule(tool, action.subject), f"questions to {action.subject}"
     if not action.path:
         return AllowRule(glob.escape(tool)), f"every call of {tool}"
-    if os.path.isabs(action.subject) or is_named_like_a_secret(action.subject):
+    if os.path.isabs(action.subject) or is_secret_name(action.subject):
         return _ExactRule(tool, action.path), f"{tool} on this file"
     inside = glob.escape(action.path.removesuffix(action.subject)) + "*"
     return _FolderRule(tool, inside), f"{tool} on files in the working directory"

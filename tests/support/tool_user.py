@@ -44,5 +44,12 @@ class ToolUser:
 
     @property
     def notices(self):
+        return "\n".join(self._texts_of("notice"))
+
+    @property
+    def live_output(self):
+        return "".join(self._texts_of("callOutput"))
+
+    def _texts_of(self, kind):
         events = self.client.params_of("_mm/event")
-        return "\n".join(event["text"] for event in events if event["type"] == "notice")
+        return [event["text"] for event in events if event["type"] == kind]

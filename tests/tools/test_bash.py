@@ -2,11 +2,13 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support import is_running, wait_until
+from mmd.tools.environment import is_secret_name
+from tests.support import RpcError, call, is_running, wait_until
 from tests.support.tool_user import ToolUser
 
 
@@ -43,6 +45,79 @@ def test_secrets_are_left_out_unless_passed(mm, model):
     assert "hidden" not in result
     assert "GH_TOKEN=passed" in result
     assert "KEYBOARD=plain" in result
+
+
+SECRET_NAMES = """
+    TOKEN DB_PASS GITHUB_PAT OPENAI_API_KEY_2 OP_SESSION_me BW_SESSION MYSQL_PWD SSHPASS KEY
+    GITHUB_TOKEN_WORK TOKEN_GITLAB NGROK_AUTHTOKEN APIKEY api-key API_KEY2 SMTP_PASSWD
+    GPG_PASSPHRASE COMPOSER_AUTH npm_config__authToken AZURE_CREDENTIALS SESSION_COOKIE
+    OTEL_EXPORTER_OTLP_HEADERS OTEL_EXPORTER_OTLP_TRACES_HEADERS
+"""
+PLAIN_NAMES = """
+    PATH PWD OLDPWD KEYBOARD MAX_TOKENS TOKENIZERS_PARALLELISM SSH_AUTH_SOCK GIT_ASKPASS
+    GIT_CONFIG_KEY_0 GIT_AUTHOR_NAME XDG_SESSION_ID DBUS_SESSION_BUS_ADDRESS PASS_THROUGH
+    PYTHON_KEYRING_BACKEND AWS_ACCESS_KEY_ID SSH_KEY_PATH TOKEN_FILE GOPATH XAUTHORITY
+    GOOGLE_APPLICATION_CREDENTIALS OTEL_EXPORTER_OTLP_ENDPOINT CACHE_BYPASS
+"""
+
+
+def test_variables_are_secret_by_their_names():
+    assert [name for name in SECRET_NAMES.split() if not is_secret_name(name)] == []
+    assert [name for name in PLAIN_NAMES.split() if is_secret_name(name)] == []
+
+
+def test_the_model_and_the_user_hear_once_of_a_variable_that_a_command_missed(mm, model):
+    env = dict.fromkeys(["GH_TOKEN", "DB_PASS", "OTHER_KEY"], "sesame")
+    use = ToolUser(mm, model, mm.agent(yolo=True), env=env)
+    assert "passEnv" not in use("bash", command="false")
+    assert re.search("DB_PASS.*passEnv", use("bash", command='echo "$DB_PASS"'))
+    assert "passEnv" not in use("bash", command='echo "$DB_PASS"')
+    mm.write("gh", "echo set GH_TOKEN first; exit 4")
+    assert re.search("get GH_TOKEN, which.*passEnv", use("bash", command="sh gh"))
+    assert re.search("OTHER_KEY.*passEnv", use("bash", command="echo 401 Unauthorized; false"))
+    assert len(re.findall("(DB_PASS|GH_TOKEN|OTHER_KEY).*passEnv", use.notices)) == 3
+    assert "sesame" not in model.requests[-1].text + use.notices
+
+
+def test_a_command_does_not_find_its_own_text_among_the_processes(mm, use):
+    loop = f"while pgrep -f 'build-{mm.root.name}'; do sleep 0.1; done; echo over"
+    assert use("bash", command=loop, timeout=20).strip() == "over"
+
+
+def test_a_timeout_that_looks_like_milliseconds_is_questioned(use):
+    for timeout in (5000, 60_000, 120_000):
+        assert "not milliseconds" in use("bash", command="echo ran", timeout=timeout)
+    for timeout in (600, 7200, 60_001):
+        assert use("bash", command="echo ran", timeout=timeout) == "ran\n"
+
+
+def test_the_turn_ends_with_advice_when_the_folder_is_gone(mm, model):
+    agent = mm.agent(yolo=True)
+    folder = mm.root / "gone"
+    for reply in (call("bash", command="cd / && ls"), call("write", path="a", content="x")):
+        folder.mkdir()
+        client = mm.connect(agent)
+        session = client.call("session/new", cwd=str(folder), mcpServers=[])["sessionId"]
+        shutil.rmtree(folder)
+        model.say(reply)
+        with pytest.raises(RpcError, match=f"{folder} no longer exists. Create or restore it"):
+            client.prompt(session, "go")
+        assert not folder.exists()
+    assert len(model.requests) == 2
+    folder.mkdir()
+    model.say(call("bash", command="echo back"), "done")
+    assert client.prompt(session, "go")["answer"] == "done"
+    assert model.requests[-1].last == "back\n"
+
+
+def test_output_is_shown_while_the_command_runs(mm, model, use):
+    command = r"printf 'caf\303'; sleep 0.2; printf '\251'; until [ -e seen ]; do sleep 0.05; done"
+    model.say(call("bash", command=command), "done")
+    prompt = use.client.start_prompt(use.session, "go")
+    while use.live_output != "café":
+        use.client.receive()
+    mm.write("seen", "")
+    use.client.result(prompt)
 
 
 def test_an_address_loses_its_password_unless_passed_or_a_proxy(mm, model):
@@ -111,6 +186,7 @@ def test_a_gigabyte_of_output_takes_little_memory(mm, use):
     assert "1,073,741,824 bytes" in use("bash", command="head -c 1G /dev/zero")
     peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{mm.pid}/status").read_text())
     assert int(peak[1]) < 200_000
+    assert len(use.live_output) < 50 << 20
 
 
 def test_binary_output_is_text_for_the_model(use):

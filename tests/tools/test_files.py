@@ -1,13 +1,19 @@
 """The `read`, `write` and `edit` tools."""
 
 import codecs
+import json
 import os
+import re
 
+import PIL.Image
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmd.tools.text import decode, replace_once, with_line_ends_of, with_newlines
+from mmd.errors import ToolError
+from mmd.tools.pages import cut_page
+from mmd.tools.text import decode, find_matches, replace_matches, with_line_ends_of, with_newlines
+from tests.support import call, calls
 from tests.support.tool_user import ToolUser
 
 FORMS = {
@@ -52,7 +58,115 @@ LINES = st.text("ab\r\n", max_size=12)
 @given(LINES, LINES, LINES)
 def test_an_edit_changes_nothing_around_its_match(before, inside, after):
     old = f"<{inside}>"
-    assert replace_once(before + old + after, with_newlines(old), "x") == f"{before}x{after}"
+    text = before + old + after
+    matches = find_matches(text, with_newlines(old), every=False)
+    assert replace_matches(text, matches, with_newlines(old), "x") == f"{before}x{after}"
+
+
+@given(LINES, LINES.filter(bool))
+def test_editing_all_is_pythons_replace_whatever_the_line_ends(text, old):
+    text += f"x{old}"
+    edited = replace_matches(text, find_matches(text, old, every=True), old, "y")
+    assert with_newlines(edited) == with_newlines(text).replace(with_newlines(old), "y")
+
+
+@given(st.lists(st.sampled_from([0, 5, 9000, 29_999, 30_000, 70_000]), min_size=1, max_size=5))
+def test_following_the_notes_shows_every_character_once(lengths):
+    text = "".join(("word " * 14_000)[:length] + "\n" for length in lengths)
+    page = cut_page(text, 0, 0, 0)
+    shown = page.text[: page.end]
+    while note := re.search(r"go on with offset (\d+)(?: and column (\d+))?", page.text):
+        page = cut_page(text, int(note[1]), 0, int(note[2] or 0))
+        assert len(page.text) < 30_200
+        shown += page.text[: page.end - page.start]
+    assert shown == text
+
+
+OTHER_ENCODINGS = {
+    "shift_jis": "# 温度の設定\nx = 1\n".encode("shift_jis"),
+    "gbk": "# 温度a设置\nx = 1\n".encode("gbk"),
+    "euc-kr": "# 온도 설정\nx = 1\n".encode("euc-kr"),
+    "cp1251": "# настройка и x\nx = 1\n".encode("cp1251"),
+    "latin-2": "# zażółć\nx = 1\n".encode("iso8859-2"),
+    "utf-8 and a stray byte": "# café\nx = 1\n".encode() + b"caf\xe9",
+    "ascii and a stray byte": b"# \xff\nx = 1\n",
+    "bom and a stray byte": codecs.BOM_UTF8 + b"# caf\xe9\nx = 1\n",
+}
+
+
+@pytest.mark.parametrize("name", OTHER_ENCODINGS)
+def test_only_ascii_can_be_added_in_an_unknown_encoding(name):
+    text, encoding = decode(OTHER_ENCODINGS[name])
+    encoding.check_change(text, text.replace("x = 1", "x = 2"))
+    for character in "é°":
+        with pytest.raises(ToolError, match="encoding is unknown"):
+            encoding.check_change(text, text.replace("x = 1", f"x = '{character}'"))
+
+
+def test_no_wrong_byte_is_written_to_a_shift_jis_file(mm, use):
+    data = OTHER_ENCODINGS["shift_jis"]
+    file = mm.write("a", data)
+    assert "not valid UTF-8" in use("edit", path="a", old="1", new="20°")
+    use("read", path="a")
+    assert "not valid UTF-8" in use("write", path="a", content="é")
+    use("edit", path="a", old="1", new="2")
+    assert file.read_bytes() == data.replace(b"1", b"2")
+
+
+def test_line_ends_change_on_request_and_the_result_says_what_happened(mm, use):
+    file = mm.write("a", b"1\r\n2\r\n")
+    use("read", path="a")
+    assert "kept its CRLF line ends" in use("write", path="a", content="1\n3\n")
+    assert "from CRLF to LF" in use("write", path="a", content="1\n3\n")
+    assert file.read_bytes() == b"1\n3\n"
+    assert "Nothing to do" in use("write", path="a", content="1\n3\n")
+    assert "Nothing to do" in use("edit", path="a", old="1", new="1")
+    use("write", path="a", content="4\r\n5\r\n")
+    assert file.read_bytes() == b"4\r\n5\r\n"
+    assert "from CRLF to LF" in use("edit", path="a", old="\r\n", new="\n", all=True)
+    assert file.read_bytes() == b"4\n5\n"
+
+
+def test_edit_all_replaces_every_match(mm, use):
+    file = mm.write("a", b"old\r\nbold old\r\n")
+    assert "`all`" in use("edit", path="a", old="old", new="x")
+    assert use("edit", path="a", old="old", new="a\nb", all=True) == "Changed a in 3 places."
+    assert file.read_bytes() == b"a\r\nb\r\nba\r\nb a\r\nb\r\n"
+    assert "not in the file" in use("edit", path="a", old="old", new="x", all=True)
+    mm.write("a", "x" * 100_000)
+    assert "10 MiB" in use("edit", path="a", old="x", new="y" * 100_000, all=True)
+
+
+def test_a_read_counts_once_a_request_has_carried_it(mm, model, use):
+    mm.write("a", "unseen\n" * 800)
+    write = call("write", path="a", content="new")
+    model.say(calls(call("read", path="a"), write), "done")
+    use.client.prompt(use.session, "go")
+    assert "not seen all of it" in model.requests[-1].last
+    assert mm.read("a") == "unseen\n" * 800
+    assert use("write", path="a", content="new") == "Changed a."
+
+
+def test_an_image_reaches_the_model_and_a_false_one_fails_its_call(mm, model, use):
+    PIL.Image.new("RGB", (4, 4), "red").save(mm.cwd / "shot", "PNG")
+    use("read", path="shot")
+    assert "data:image/png;base64," in json.dumps(model.requests[-1].body)
+    mm.write("false.png", b"\x89PNG\r\n\x1a\nnothing")
+    assert "cannot read false.png" in use("read", path="false.png")
+    assert "binary" in use("edit", path="shot", old="PNG", new="GIF")
+
+
+def test_nothing_is_told_of_a_secret_file_before_approval(mm, careful):
+    mm.write(".env", "KEY=sesame\n")
+    careful.answer("no")
+    results = {careful("edit", path=".env", old=old, new="x") for old in ("KEY=s", "KEY=t", "e")}
+    assert len(results) == 1
+    assert len(careful.approvals) == 3
+    assert "sesame" not in json.dumps(careful.client.received)
+    careful.answer("once")
+    assert "not in the file" in careful("edit", path=".env", old="KEY=t", new="x")
+    careful("edit", path=".env", old="KEY=s", new="KEY=S")
+    assert mm.read(".env") == "KEY=Sesame\n"
 
 
 @given(LINES)
@@ -128,10 +242,16 @@ def test_what_is_not_text_gets_a_clear_message(mm, use):
 
 
 def test_a_long_file_comes_in_pages(mm, use):
-    mm.write("long", "123456789\n" * 5000 + "x " * 20_000)
+    mm.write("long", "123456789\n" * 5000 + "x " * 20_000 + "the end")
     assert use("read", path="long").endswith("[lines 1-3000 of 5001; go on with offset 3001]")
-    assert use("read", path="long", offset=5001).endswith("its end is left out]")
+    use("read", path="long", offset=3001)
+    start = use("read", path="long", offset=5001)
+    assert start.endswith("x the end")
+    assert "not seen all of it" in use("write", path="long", content="x")
+    use("read", path="long", offset=5001, column=re.search(r"column (\d+)", start)[1])
     assert "past its last line" in use("read", path="long", offset=5002)
+    assert "past the end of line 1" in use("read", path="long", column=11)
+    assert use("write", path="long", content="x") == "Changed long."
 
 
 def test_a_change_made_while_the_diff_is_shown_is_kept(mm, careful):

@@ -1,5 +1,6 @@
 """Skills and AGENTS.md."""
 
+import re
 import shutil
 
 from tests.support import ROOT, call
@@ -100,6 +101,75 @@ def test_a_guide_cannot_be_a_link_to_a_private_file(mm, model):
     use = ToolUser(mm, model, mm.agent())
     assert "sesame" not in use.request().text
     assert "not Markdown" in use.notices
+
+
+def test_a_guide_cannot_be_a_link_to_other_notes_outside_the_project(mm, model):
+    mm.write(".git/HEAD", "")
+    (mm.cwd / "AGENTS.md").symlink_to(mm.write("../diary.md", "sesame"))
+    mm.write("sub/a", "text")
+    (mm.cwd / "sub/AGENTS.md").symlink_to(mm.write("../other/AGENTS.md", "sesame"))
+    use = ToolUser(mm, model, mm.agent())
+    assert use("read", path="sub/a") == "text"
+    assert "sesame" not in use.request().text
+    assert use.notices.count("outside the project") == 2
+
+
+def test_claude_md_is_read_where_there_is_no_agents_md(mm, model):
+    mm.write(".git/HEAD", "")
+    mm.write("AGENTS.md", "For every agent.")
+    mm.write("CLAUDE.md", "Shadowed.")
+    below = mm.write("package/CLAUDE.md", "In the package.").parent
+    model.say("fine")
+    mm.run(mm.agent(), "-p", "hi", cwd=below, status=0)
+    system = model.requests[0].system
+    assert system.index("For every agent.") < system.index("In the package.")
+    assert "Shadowed" not in system
+
+
+def test_a_subfolders_guide_comes_with_the_first_call_that_goes_there(mm, model):
+    mm.write("AGENTS.md", "At the root.")
+    mm.write("api/AGENTS.md", "Rules of the API.")
+    mm.write("api/v2/CLAUDE.md", "Rules of v2.")
+    mm.write("api/v2/a", "text")
+    mm.write("web/AGENTS.md", "Rules of the site.")
+    use = ToolUser(mm, model, mm.agent(yolo=True))
+    system = use.request().system
+    assert "Rules of" not in system
+    first = use("read", path="api/v2/a")
+    assert first.index("text") < first.index("Rules of the API.") < first.index("Rules of v2.")
+    assert "At the root." not in first
+    assert use("read", path="api/v2/a") == "text"
+    assert "Rules of the site." in use("write", path="web/new/page", content="x")
+    assert use.request().system == system
+
+
+def test_the_users_own_guide_and_skills_apply_unless_project_context_is_off(mm, model):
+    mm.write(mm.home / "config/AGENTS.md", "My habits.")
+    own = mm.write(mm.home / "config/skills/mine/SKILL.md", skill("mine"))
+    mm.write(mm.home / "config/skills/a/SKILL.md", skill("a", "Shadowed."))
+    mm.write(".agents/skills/a/SKILL.md", skill("a"))
+    mm.write("CLAUDE.md", "House style.")
+    mm.write("sub/AGENTS.md", "Local style.")
+    mm.write("sub/a", "text")
+    use = ToolUser(mm, model, mm.agent())
+    system = use.request().system
+    assert system.index("My habits.") < system.index("House style.") < system.index("- mine (")
+    assert "Shadowed" not in system
+    assert "The body of mine." in use("read", path=str(own))
+    assert not use.approvals
+
+    use = ToolUser(mm, model, mm.agent(projectContext=False))
+    assert use("read", path="sub/a") == "text"
+    assert not re.search("My habits|House style|SKILL.md", use.request().system)
+
+
+def test_a_skill_can_be_kept_from_the_model(mm, model):
+    for name, value in {"deploy": "true", "quoted": '"True"', "open": "false", "odd": "2"}.items():
+        text = skill(name, f"Does things.\ndisable-model-invocation: {value}")
+        mm.write(f".claude/skills/{name}/SKILL.md", text)
+    use = ToolUser(mm, model, mm.agent())
+    assert re.findall(r"- (\w+) \(", use.request().system) == ["open"]
+    assert "`disable-model-invocation` must be true or false" in use.notices
 
 
 def test_a_callee_gets_the_project_only_if_its_file_says_so(mm, model):

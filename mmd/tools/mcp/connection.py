@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 import httpx2
 import msgspec
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from msgspec.structs import replace
 
 from mmclient.contract import VERSION
 from mmd.errors import MmError, ProcessError
@@ -17,8 +18,9 @@ from mmd.messages import Json, ToolSpec
 from mmd.processes import Tail
 from mmd.tools.base import Output
 from mmd.tools.excerpt import shorten
-from mmd.tools.mcp.http import over_http
-from mmd.tools.mcp.launch import Launch
+from mmd.tools.mcp.http import over_http, over_sse
+from mmd.tools.mcp.launch import Launch, Listing
+from mmd.tools.mcp.results import read_result
 from mmd.tools.mcp.stdio import over_stdio
 
 T = TypeVar("T")
@@ -27,23 +29,26 @@ START_SECONDS = 60
 MAX_TOOLS = 1000
 MAX_LIST_BYTES = 8 << 20
 _CAUSE_CHARACTERS = 300
+_SCHEMA_TYPES = {"$schema": str, "properties": dict, "required": list}
 
 
-class Forgotten(ProcessError):
+class SessionLost(ProcessError):
     """An HTTP server has restarted, and turned the request down without acting on it."""
 
 
 class Connection:
-    """Its methods raise `ProcessError`, with words that follow the server's name."""
+    """Its methods raise `ProcessError`, with a message that can follow the server's name."""
 
     def __init__(self, launch: Launch) -> None:
-        self._stderr, self._secrets = Tail(), launch.secrets
+        self.script_versions = launch.script_versions()
+        self._stderr = Tail()
+        self._secrets = launch.secrets
         self._client: Client | None = None
         self._failure = "was stopped"
         self._settled = asyncio.Event()
         self._lifetime = anyio.CancelScope(deadline=anyio.current_time() + START_SECONDS)
         # The SDK's contexts must be entered and left by one task, which outlives any session.
-        self.owner = asyncio.create_task(self._own(launch))
+        self.task = asyncio.create_task(self._run(launch))
 
     @property
     def usable(self) -> bool:
@@ -52,7 +57,7 @@ class Connection:
     def stop(self) -> None:
         self._lifetime.cancel()
 
-    async def list_tools(self) -> list[ToolSpec]:
+    async def list_tools(self) -> Listing:
         return await self._request(_list_tools)
 
     async def call(self, tool: str, arguments: Json) -> Output:
@@ -63,8 +68,13 @@ class Connection:
                 raise
             except MCPError as error:
                 return self._failed(error.message)
-            text = _text_of(result)
-            return self._failed(text) if result.is_error else Output(shorten(text))
+            if all(block.type == "text" for block in result.content):
+                text, images = read_result(result)
+            else:
+                text, images = await asyncio.to_thread(read_result, result)
+            if result.is_error:
+                return replace(self._failed(text), images=images)
+            return Output(shorten(text), images=images)
 
         return await self._request(call_tool)
 
@@ -82,26 +92,26 @@ class Connection:
                 return await ask(self._client)
         except SessionNotFoundError as error:
             self.stop()
-            raise Forgotten("has forgotten the connection") from error
+            raise SessionLost(str(self._error(_explain(error)))) from error
         except ConnectionClosedError:
             self._failure = "closed the connection"
             self.stop()
         except Exception as error:
             raise self._error(_explain(error)) from error
-        await asyncio.wait([self.owner])
+        await asyncio.wait([self.task])
         raise self._error(self._failure)
 
-    async def _own(self, launch: Launch) -> None:
+    async def _run(self, launch: Launch) -> None:
         try:
             with self._lifetime:
                 try:
-                    await self._hold(launch, "auto")
+                    await self._stay_connected(launch, "legacy" if launch.sse else "auto")
                 except Exception:
                     if self._client or launch.url:
                         raise
                     # Some older servers exit if their first message is not `initialize`.
                     self._stderr = Tail()
-                    await self._hold(launch, "legacy")
+                    await self._stay_connected(launch, "legacy")
             if not self._client:
                 self._failure = f"did not answer within {START_SECONDS} s"
         except Exception as error:
@@ -111,12 +121,17 @@ class Connection:
             self.stop()
             self._settled.set()
 
-    async def _hold(self, launch: Launch, mode: str) -> None:
+    async def _stay_connected(self, launch: Launch, mode: str) -> None:
+        if launch.url:
+            transport = (over_sse if launch.sse else over_http)(launch, launch.url)
+        else:
+            transport = over_stdio(launch, self._stderr)
         async with Client(
-            over_http(launch, launch.url) if launch.url else over_stdio(launch, self._stderr),
+            transport,
             client_info=types.Implementation(name="mm", version=VERSION),
             mode=mode,
             cache=None,
+            middleware=[_mend_listing],
             validate_tool_results=False,  # a model reads them, not a program
         ) as self._client:
             self._lifetime.deadline = float("inf")
@@ -124,44 +139,59 @@ class Connection:
             await anyio.sleep_forever()
 
 
-async def _list_tools(client: Client) -> list[ToolSpec]:
+async def _list_tools(client: Client) -> Listing:
     specs: list[ToolSpec] = []
     if client.server_capabilities.tools is None:
-        return specs
-    cursor, size = None, 0
+        return Listing()
+    cursor = None
+    size = 0
     for _ in range(MAX_TOOLS):
         page = await client.list_tools(cursor=cursor)
         listed = [ToolSpec(t.name, t.description or "", t.input_schema) for t in page.tools]
-        if (size := size + len(msgspec.json.encode(listed))) > MAX_LIST_BYTES:
+        size += len(msgspec.json.encode(listed))
+        if size > MAX_LIST_BYTES:
             raise ProcessError(f"lists more than {MAX_LIST_BYTES >> 20} MiB of tools")
         specs += listed
         if len(specs) > MAX_TOOLS:
             break
         if not (cursor := page.next_cursor):
-            return specs
+            return Listing(specs, client.instructions or "")
     raise ProcessError(f"lists more than {MAX_TOOLS} tools or pages")
 
 
-def _text_of(result: types.CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return msgspec.json.encode(result.structured_content).decode()
-    return "\n".join(map(_text_of_block, result.content))
+async def _mend_listing(message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
+    """Make each listed tool valid: the SDK would refuse the whole list for one that is not."""
+    result = await send(message)
+    if message.method == "tools/list" and isinstance(tools := result.get("tools"), list):
+        named = [t for t in tools if isinstance(t, dict) and isinstance(t.get("name"), str)]
+        return result | {"tools": list(map(_mend_tool, named))}
+    return result
 
 
-def _text_of_block(block: types.ContentBlock) -> str:
-    match block:
-        case (
-            types.TextContent(text=text)
-            | types.EmbeddedResource(resource=types.TextResourceContents(text=text))
-        ):
-            return text
-        case types.ResourceLink(uri=uri):
-            return f"[resource: {uri}]"
-    return f"[{block.type} content, which mm cannot show]"
+def _mend_tool(tool: Json) -> Json:
+    """Keep only the fields that mm uses, each with the type that the protocol gives it."""
+    given = tool.get("inputSchema")
+    schema: Json = {
+        key: value
+        for key, value in (given.items() if isinstance(given, dict) else ())
+        if isinstance(value, _SCHEMA_TYPES.get(key, object))
+    }
+    properties = schema.get("properties", {})
+    schema["properties"] = {
+        name: value if isinstance(value, dict | bool) else {} for name, value in properties.items()
+    }
+    if not all(isinstance(name, str) for name in schema.get("required", ())):
+        del schema["required"]
+    description = tool.get("description")
+    return {
+        "name": tool["name"],
+        "description": description if isinstance(description, str) else "",
+        "inputSchema": schema | {"type": "object"},
+    }
 
 
 def _explain(error: BaseException) -> str:
-    """Other errors' own words are left out: they can quote a header, or a server's output."""
+    """Describe a failure. An unexpected error's message may quote a header, so it is left out."""
     match error:
         case BaseExceptionGroup():
             return _explain(error.exceptions[0])
@@ -169,6 +199,8 @@ def _explain(error: BaseException) -> str:
             return str(error)
         case httpx2.ConnectError() | httpx2.ProxyError():
             return f"cannot be reached: {error}"
+        case httpx2.HTTPStatusError():
+            return f"answered {error.response.status_code}: check its `url` and `headers`"
         case MCPError():
             return f"answered with an error: {error.message}"
     return f"failed with {type(error).__name__}"

@@ -1,11 +1,14 @@
-"""An MCP server over streamable HTTP, with one session's proxies and certificates."""
+"""An MCP server over HTTP, with one session's proxies and certificates."""
 
 import asyncio
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+import anyio
 import httpx2
+from mcp import types
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from mmclient.contract import MAX_MESSAGE_BYTES
@@ -31,16 +34,30 @@ class _BoundedBody(httpx2.AsyncByteStream):
 
 
 async def _inspect(response: httpx2.Response) -> None:
-    # The SDK hides the status of a refusal, and sets no bound on a JSON reply.
-    if response.request.method == "POST":
-        if response.status_code in (401, 403):
-            raise ProcessError(f"answered {response.status_code}: check its `headers`")
-        if isinstance(response.stream, httpx2.AsyncByteStream):
-            response.stream = _BoundedBody(response.stream)
+    """Do what the SDK does not: name a refusal's status, bound a reply, and notice a restart."""
+    if response.request.method != "POST":
+        return
+    if response.status_code in (401, 403):
+        raise ProcessError(f"answered {response.status_code}: check its `headers`")
+    if isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _BoundedBody(response.stream)
+    if await _has_lost_session(response):
+        response.status_code = 404
+
+
+async def _has_lost_session(response: httpx2.Response) -> bool:
+    """Return whether this stands for the 404 that the protocol gives to an unknown session id."""
+    if response.status_code not in (400, 410) or "mcp-session-id" not in response.request.headers:
+        return False
+    try:
+        reply = types.JSONRPCError.model_validate_json(await response.aread())
+    except ValueError:
+        return True
+    return reply.error.code not in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 
 
 def _client(launch: Launch, url: str) -> httpx2.AsyncClient:
-    env = dict(launch.env)
+    env = launch.process_env.env
     proxy = proxy_for(parse_address(url, "its url"), env)
     try:
         trusted = ssl.create_default_context(
@@ -49,7 +66,7 @@ def _client(launch: Launch, url: str) -> httpx2.AsyncClient:
     except OSError as error:
         raise ProcessError(f"cannot be reached: SSL_CERT_FILE: {error.strerror}") from error
     return httpx2.AsyncClient(
-        headers={"Accept-Encoding": "identity", **dict(launch.headers)},  # so the bound holds
+        headers={"Accept-Encoding": "identity", **launch.headers},  # so the bound holds
         proxy=proxy.geturl() if proxy else None,
         verify=trusted,
         trust_env=False,
@@ -60,6 +77,7 @@ def _client(launch: Launch, url: str) -> httpx2.AsyncClient:
 
 @asynccontextmanager
 async def over_http(launch: Launch, url: str) -> AsyncIterator[Streams]:
+    """Connect by streamable HTTP."""
     async with (
         await asyncio.to_thread(_client, launch, url) as client,
         streamable_http_client(
@@ -67,3 +85,28 @@ async def over_http(launch: Launch, url: str) -> AsyncIterator[Streams]:
         ) as streams,
     ):
         yield streams
+
+
+@asynccontextmanager
+async def over_sse(launch: Launch, url: str) -> AsyncIterator[Streams]:
+    """Connect by the older HTTP+SSE. Raise `ProcessError` as soon as the event stream ends."""
+    client = await asyncio.to_thread(_client, launch, url)
+    to_client, incoming = anyio.create_memory_object_stream[object]()
+
+    async def receive() -> None:
+        async for message in events:
+            await to_client.send(message)
+        raise ProcessError("closed the connection")
+
+    with to_client, incoming:
+        async with (
+            sse_client(
+                url,
+                httpx_client_factory=lambda headers=None, timeout=None, auth=None: client,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+            ) as (events, outgoing),
+            anyio.create_task_group() as tasks,
+        ):
+            tasks.start_soon(receive)
+            yield incoming, outgoing
+            tasks.cancel_scope.cancel()

@@ -1,74 +1,114 @@
-"""All that decides how an MCP server is reached. Sessions with equal launches share a server."""
+"""How an MCP server is started or reached. Sessions with equal launches share a server."""
 
+import os
 import re
-from collections.abc import Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from mmclient.contract import TOKEN_VARIABLE
 from mmd.config.values import McpServer
 from mmd.errors import ConfigError
 from mmd.masking import secrets_in
+from mmd.messages import ToolSpec
 from mmd.processes import ProcessEnv
 from mmd.reaper import MARK_VARIABLE
 from mmd.tools.environment import VARIABLE, secret_settings, secret_variables
 
-Pairs = frozenset[tuple[str, str]]
+# These differ between two runs from one shell, and would keep a server from being shared.
+_PER_RUN_VARIABLES = {MARK_VARIABLE, "_", "OLDPWD"}
+_BARE_CONFIG_DIR = re.compile(r"\$MM_CONFIG_DIR\b")
+_SCRIPT = re.compile(r"""[^\s"'=;]+\.(?:py|[mc]?[jt]s|sh|rb|php|pl|lua|jar|go)\b""")
 
-_FLEETING = {TOKEN_VARIABLE, MARK_VARIABLE, "_", "OLDPWD"}
-"""These differ between two runs from one shell, and would keep a server from being shared."""
+
+class Listing(Struct, frozen=True):
+    """What a server offers."""
+
+    tools: Sequence[ToolSpec] = ()
+    instructions: str = ""
 
 
 class Launch(Struct, frozen=True):
     name: str
     command: tuple[str, ...]
     url: str | None
-    headers: Pairs
-    cwd: str
-    env: Pairs
-    umask: int
+    sse: bool
+    headers: Mapping[str, str]
+    process_env: ProcessEnv
     secrets: frozenset[str]
     """What its errors must never repeat."""
+    scripts: tuple[str, ...]
+    """Its program, and the scripts that its arguments name."""
 
-    @property
-    def place(self) -> ProcessEnv:
-        return ProcessEnv(self.cwd, dict(self.env), self.umask)
+    def __hash__(self) -> int:
+        return hash((self.name, self.command, self.url, self.process_env.cwd))
+
+    def script_versions(self) -> list[object]:
+        """Return a value that changes when the program or one of its scripts is edited."""
+        versions: list[object] = []
+        for script in self.scripts:
+            with suppress(OSError, ValueError):
+                status = os.stat(script)
+                versions.append((status.st_ino, status.st_size, status.st_mtime_ns))
+        return versions
 
 
-def plan_launch(server: McpServer, variables: Mapping[str, str], place: ProcessEnv) -> Launch:
-    """`${VAR}` comes from `variables`, secrets and all. The server inherits only `place`."""
-
-    def value_of(reference: re.Match[str]) -> str:
-        if reference[1] not in variables:
-            raise ConfigError(
-                f"{server.origin}: the MCP server {server.name} needs {reference[0]}, "
-                "which is not set"
-            )
-        return variables[reference[1]]
-
-    def expand(values: Mapping[str, str]) -> Mapping[str, str]:
-        if server.origin is None:
-            return values
-        return {name: VARIABLE.sub(value_of, value) for name, value in values.items()}
-
-    inherited = {name: value for name, value in place.env.items() if name not in _FLEETING}
+def plan_launch(server: McpServer, variables: Mapping[str, str], env: ProcessEnv) -> Launch:
+    """Take `${VAR}` from `variables`, secrets included. The server inherits only `env`."""
+    own_env = {name: _expand(value, server, variables) for name, value in server.env.items()}
+    inherited = {name: value for name, value in env.env.items() if name not in _PER_RUN_VARIABLES}
+    env = replace(env, env=inherited | own_env)
+    words = (server.command, *server.args) if server.command else ()
+    command = tuple(_expand(word, server, {**variables, **own_env}) for word in words)
+    url = server.url and _expand(server.url, server, variables)
     return Launch(
-        server.name,
-        (server.command, *server.args) if server.command else (),
-        server.url,
-        frozenset(expand(server.headers).items()),
-        place.cwd,
-        frozenset({**inherited, **expand(server.env)}.items()),
-        place.umask,
-        _secrets(server, variables),
+        name=server.name,
+        command=command,
+        url=url,
+        sse=server.sse,
+        headers={name: _expand(value, server, variables) for name, value in server.headers.items()},
+        process_env=env,
+        secrets=_secrets(server, url, variables),
+        scripts=_scripts(command, env) if command else (),
     )
 
 
-def _secrets(server: McpServer, variables: Mapping[str, str]) -> frozenset[str]:
-    written = [value.removeprefix("Bearer ") for value in secret_settings(server)]
-    secrets = [*written, *(variables.get(name, "") for name in secret_variables(server))]
+def _expand(text: str, server: McpServer, variables: Mapping[str, str]) -> str:
+    if server.origin is None:
+        return text
+    config_folder = os.path.dirname(server.origin.file)
+
+    def value_of(reference: re.Match[str]) -> str:
+        name, default = reference.groups()
+        value = config_folder if name == "MM_CONFIG_DIR" else variables.get(name)
+        if default is not None:
+            return value or default
+        if value is None:
+            problem = f"the MCP server {server.name} needs {reference[0]}, which is not set"
+            raise ConfigError(f"{server.origin}: {problem}")
+        return value
+
+    return VARIABLE.sub(value_of, _BARE_CONFIG_DIR.sub("${MM_CONFIG_DIR}", text))
+
+
+def _secrets(server: McpServer, url: str | None, variables: Mapping[str, str]) -> frozenset[str]:
+    secrets = [value.removeprefix("Bearer ") for value in secret_settings(server)]
+    secrets += [variables.get(name, "") for name in secret_variables(server)]
     with suppress(ValueError):  # nothing is sent to an address that is not valid
-        secrets += secrets_in(urlsplit(server.url or ""))
+        secrets += secrets_in(urlsplit(url or ""))
     return frozenset(secrets)
+
+
+def _scripts(command: Sequence[str], env: ProcessEnv) -> tuple[str, ...]:
+    """Leave out data files, such as a database: the server itself changes those."""
+    program, *arguments = command
+    paths = [program if "/" in program else shutil.which(program, path=env.env.get("PATH"))]
+    for before, argument in zip(command, arguments, strict=False):
+        if before == "-m":  # a Python module
+            argument = f"{argument.replace('.', '/')}.py"
+        if named := _SCRIPT.findall(argument):
+            paths += [argument, *named]  # one path with spaces in it, or a shell's line
+    return tuple(os.path.join(env.cwd, path) for path in dict.fromkeys(paths) if path)

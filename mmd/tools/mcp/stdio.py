@@ -30,7 +30,7 @@ def _message(text: str) -> SessionMessage:
 
 @asynccontextmanager
 async def over_stdio(launch: Launch, stderr: Sink) -> AsyncIterator[Streams]:
-    """Leaves with a `ProcessError` as soon as the server has gone."""
+    """Start the server. Raise `ProcessError` as soon as it has gone."""
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
 
@@ -58,7 +58,7 @@ async def over_stdio(launch: Launch, stderr: Sink) -> AsyncIterator[Streams]:
 
     with closing(Scope()) as scope, to_client, incoming, outgoing, from_client:
         child, reader, writer = await scope.converse(
-            launch.command, launch.place, stderr=stderr, line_limit=MAX_MESSAGE_BYTES
+            launch.command, launch.process_env, stderr=stderr, line_limit=MAX_MESSAGE_BYTES
         )
         with closing(writer):
             async with anyio.create_task_group() as tasks:

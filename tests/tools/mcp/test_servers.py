@@ -1,12 +1,17 @@
 """MCP servers, over stdio and HTTP."""
 
+import base64
+import io
+import json
 import re
 import socket
 import sys
 
+import PIL.Image
 import pytest
 
 from tests.support import ROOT, call, http_error, is_running, wait_until
+from tests.support.bounds import odd_server
 from tests.support.docs import examples
 from tests.support.tool_user import ToolUser
 
@@ -154,6 +159,78 @@ def test_http_uses_the_sessions_proxy(mm, model):
     env = {"http_proxy": model.origin.replace("//", "//user:word@")}
     session(mm, model, {"url": url}, env=env).request()
     assert any("Proxy-Authorization" in request.headers for request in model.lookups)
+
+
+def test_a_tool_with_a_faulty_schema_costs_no_other_tool(mm, model):
+    use = session(mm, model, odd_server("sloppy"))
+    request = use.request()
+    names = ["absent", "empty", "listing", "nulls", "pid", "shorthand"]
+    assert list(request.tools) == [f"s__{name}" for name in names]
+    assert {tool["function"]["parameters"]["type"] for tool in request.body["tools"]} == {"object"}
+    assert use("s__pid").isdigit()
+
+
+def test_tools_chooses_among_a_servers_tools(mm, model):
+    use = session(mm, model, odd_server(tools=["ha*", "pid", "pdi"]))
+    assert list(use.request().tools) == ["s__half", "s__hang", "s__pid"]
+    assert "no tool named s__crash" in use("s__crash")
+    assert "no tool that matches `pdi`" in use.notices
+    assert not session(mm, model, odd_server(tools=[])).request().tools
+
+
+def test_structured_content_reaches_the_model_once(mm, model):
+    use = session(mm, model, odd_server())
+
+    def result(structured, *texts):
+        content = [{"type": "text", "text": text} for text in texts]
+        return use("s__result", content=content, structuredContent=structured)
+
+    assert result({"ids": [7, 9]}, "Found 2.") == 'Found 2.\n{"ids":[7,9]}'
+    assert result({"ids": [7, 9]}) == '{"ids":[7,9]}'
+    assert result({"ids": [7, 9]}, '{"ids": [7, 9]}') == '{"ids": [7, 9]}'
+    assert result({"result": "plain"}, "plain") == "plain"
+    assert result({"result": [1, 2]}, "1", "2") == "1\n2"
+
+
+def test_images_reach_the_model_within_a_bound(mm, model):
+    file = io.BytesIO()
+    PIL.Image.new("RGB", (4, 4), "red").save(file, "PNG")
+    data = base64.b64encode(file.getvalue()).decode()
+    image = {"type": "image", "mimeType": "image/png", "data": data}
+    blob = {"uri": "file:///a.png", "mimeType": "image/png", "blob": data}
+    broken = image | {"data": "not base64"}
+    use = session(mm, model, odd_server())
+    use("s__result", content=[broken, {"type": "resource", "resource": blob}, *[image] * 8])
+    sent = json.dumps(model.requests[-1].body)
+    assert sent.count(f"base64,{data}") == 8
+    assert sent.count("image content left out") == 2
+
+
+def test_an_entry_from_mcp_json_expands_variables_everywhere(mm, model):
+    mm.write("server.py", f"import sys; sys.argv[1:] = []; exec(open({SCRIPT!r}).read())")
+    entry = {
+        "type": "stdio",
+        "command": "${PYTHON}",
+        "args": ["${FLAG:--P}", "$MM_CONFIG_DIR/${NAME}.py"],
+        "env": {"LEVEL": "${UNSET:-info}"},
+    }
+    use = session(mm, model, entry, env={"PYTHON": sys.executable, "NAME": "server"})
+    assert use("s__getenv", name="LEVEL") == "info"
+
+
+def test_a_server_whose_script_was_edited_is_started_again(mm, model):
+    source = (ROOT / "tests/support/odd_mcp_server.py").read_text()
+    script = mm.write("my server.py", source)
+    database = mm.write("data.db", "1")
+    server = {"command": "sh", "args": ["-c", f'exec {sys.executable} -IS "$0"', script, database]}
+    use = session(mm, model, server)
+    old = use("s__pid")
+    database.write_text("22")
+    assert session(mm, model, server)("s__pid") == old
+    script.write_text(source.replace("str(os.getpid())", '"edited"'))
+    assert session(mm, model, server)("s__pid") == "edited"
+    assert use("s__pid") == "edited"
+    wait_until(lambda: not is_running(old))
 
 
 def test_the_example_in_the_docs(mm, model, port):
