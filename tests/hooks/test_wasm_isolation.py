@@ -111,7 +111,7 @@ def test_a_stuck_module_holds_up_nobody_and_a_cancel_ends_it(mm):
     wait_until((mm.cwd / "logs/started").exists)
     assert mm.run(guarded(mm, wasm.PASS), "-p", "hi", status=0).stdout == "answered\n"
 
-    workers = children(mm, "mmd.hooks.wasm.sandbox")
+    workers = children(mm, "mmd.hooks.wasm.worker_main")
     stuck.notify("session/cancel", sessionId=session)
     assert stuck.result(question)["stopReason"] == "cancelled"
     wait_until(lambda: not all(map(is_running, workers)))
@@ -121,7 +121,7 @@ def test_a_spinning_worker_does_not_outlive_a_killed_daemon(mm):
     (mm.cwd / "logs").mkdir()
     mm.spawn("mm", guarded(mm, wasm.STARTED_THEN_SPIN, write=["logs"], timeout=600), "-p", "hi")
     wait_until((mm.cwd / "logs/started").exists)
-    workers = children(mm, "mmd.hooks.wasm.sandbox")
+    workers = children(mm, "mmd.hooks.wasm.worker_main")
     assert workers
     mm.stop_daemon(signal.SIGKILL)
     wait_until(lambda: not any(map(is_running, workers)))
@@ -130,9 +130,9 @@ def test_a_spinning_worker_does_not_outlive_a_killed_daemon(mm):
 def test_workers_that_were_killed_are_replaced(mm):
     agent = guarded(mm, wasm.PASS)
     mm.run(agent, "-p", "hi", status=0)
-    for pid in children(mm, "mmd.hooks.wasm.sandbox"):
+    for pid in children(mm, "mmd.hooks.wasm.worker_main"):
         os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not children(mm, "mmd.hooks.wasm.sandbox"))
+    wait_until(lambda: not children(mm, "mmd.hooks.wasm.worker_main"))
     assert mm.run(agent, "-p", "hi", status=0).stdout == "answered\n"
 
 

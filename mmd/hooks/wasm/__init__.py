@@ -1,6 +1,6 @@
-"""Runs WASI modules as hooks.
+"""Run WASI modules as hooks.
 
-In the daemon, `pool` finds a module's machine code (`cache`) and hands it to one of a `crew` of
-warm `worker` processes, which a `nursery` forks. Only the children import wasmtime: `compiler`,
-and `sandbox`, which is the workers' program. `protocol` is what the two sides share.
+In the daemon, `pool` gets a module's machine code from `cache` or `compiler`, and hands it to a
+`worker` from the `worker_pool`. Workers are forked by the `fork_server`, and run `worker_main`.
+Only the child processes import wasmtime. `protocol` is what they share with the daemon.
 """

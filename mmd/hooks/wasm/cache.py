@@ -1,4 +1,4 @@
-"""Machine code, kept in sealed memory and on disk. All of this blocks: call it in a thread."""
+"""Keep machine code in sealed memory and on disk. All of this blocks: call it in a thread."""
 
 import fcntl
 import hashlib
@@ -35,7 +35,7 @@ class MachineCode:
 
 
 class DiskCache:
-    """One file a module: a checksum, then the code. Wasmtime trusts the bytes it is given."""
+    """Stores each module's code after a checksum, because wasmtime runs it unchecked."""
 
     def __init__(self) -> None:
         self._folder = Path(contract.cache_dir(), "wasm")
@@ -58,7 +58,7 @@ class DiskCache:
         return MachineCode(content)
 
     def save(self, digest: str, content: bytes) -> None:
-        """A cache that cannot be written costs only time, so that is no error."""
+        """Write the code to the cache. A failure costs only time, so it is just logged."""
         path = self._path(digest)
         try:
             self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -86,7 +86,7 @@ class DiskCache:
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
-    """It covers the name too, so that one module's code is never taken for another's."""
+    """Hash the file's name with its content, so that one module is never taken for another."""
     checksum = hashlib.sha256(path.name.encode())
     checksum.update(content)
     return checksum.digest()

@@ -1,4 +1,4 @@
-"""A child that checks the module on its stdin and writes its machine code to stdout."""
+"""Check the module on stdin, and write its machine code to stdout. Runs as a child process."""
 
 import os
 import resource
@@ -23,7 +23,7 @@ _IMPORTS_SHOWN = 5
 
 
 def compile_hook(code: bytes) -> bytes:
-    """Raises `ConfigError` with the end of a sentence that begins with the module's path."""
+    """Return the machine code. Raises `ConfigError`, whose message follows the module's path."""
     if not code.startswith(_MAGIC):
         raise ConfigError("is not a WebAssembly module")
     if code[6:_HEADER_BYTES] == _COMPONENT_LAYER:
@@ -66,7 +66,7 @@ def _check_entry(module: Module) -> None:
 
 
 def _sections(code: bytes) -> Iterator[int]:
-    """The ids of a valid module's sections. Each is followed by its size, in LEB128."""
+    """Yield the ids of a valid module's sections. Each id is followed by a size in LEB128."""
     at = _HEADER_BYTES
     while at < len(code):
         yield code[at]

@@ -1,4 +1,4 @@
-"""The engine and the host functions, the same for the compiler and the workers."""
+"""Set up wasmtime, in the same way for the compiler and the workers."""
 
 from wasmtime import Config, Engine, FuncType, Linker, ValType
 
@@ -10,7 +10,7 @@ _LINK_MAKERS = {"path_symlink": 5, "path_link": 7}  # and how many parameters ea
 
 
 def make_linker() -> Linker:
-    """WASI preview 1, less the means to make a link."""
+    """Return a linker with all of WASI preview 1, except the calls that create links."""
     config = Config()
     for name, value in ENGINE_SETTINGS.items():
         setattr(config, name, value)
@@ -24,6 +24,6 @@ def make_linker() -> Linker:
 
 
 def root_cause(error: Exception) -> str:
-    """Wasmtime's own words, without the backtrace, whose names the module chooses."""
+    """Return wasmtime's message without the backtrace, whose names the module controls."""
     last_line = str(error).strip("\0\n ").rpartition("\n")[2]
     return last_line.strip().lstrip("0123456789: ").removeprefix("wasm trap: ")[:200]

@@ -1,4 +1,4 @@
-"""One instance of a module, for one run."""
+"""Make one instance of a module, and run it once."""
 
 import ctypes
 import os
@@ -18,7 +18,7 @@ from wasmtime import (
 from mmd.errors import ProcessError
 from mmd.hooks.wasm.engine import root_cause
 from mmd.hooks.wasm.folders import grant_folders
-from mmd.hooks.wasm.protocol import Job, Recipe, out_of_memory
+from mmd.hooks.wasm.protocol import InstanceSpec, Job, out_of_memory
 
 MAX_TABLES = 2
 _TABLE_SHARE = 32  # tables get one part in so many of the memory limit
@@ -28,21 +28,22 @@ _NEARLY_FULL = 7 / 8
 
 
 class Instance:
-    def __init__(self, linker: Linker, linked: InstancePre, recipe: Recipe) -> None:
-        self._linked, self._limit = linked, recipe.memory
+    def __init__(self, linker: Linker, linked: InstancePre, spec: InstanceSpec) -> None:
+        self._linked = linked
+        self._limit = spec.memory
         self._entry: Func | None = None
         self._memory: Memory | None = None
         self.store = Store(linker.engine)
-        for_tables = recipe.memory // _TABLE_SHARE
+        for_tables = spec.memory // _TABLE_SHARE
         self.store.set_limits(
-            memory_size=recipe.memory - for_tables,
+            memory_size=spec.memory - for_tables,
             table_elements=for_tables // (MAX_TABLES * _TABLE_ELEMENT_BYTES),
             tables=MAX_TABLES,
             memories=1,
         )
         self._wasi = WasiConfig()
         self._wasi.argv = ["hook"]
-        self._wasi.env = [("MM_HOOK_EVENT", recipe.event)]
+        self._wasi.env = [("MM_HOOK_EVENT", spec.event)]
         self._wasi.inherit_stdout()
         self._wasi.inherit_stderr()
 
@@ -50,7 +51,8 @@ class Instance:
         exports = self._linked.instantiate(self.store).exports(self.store)
         entry, memory = exports["_start"], exports.get("memory")
         assert isinstance(entry, Func)
-        self._entry, self._memory = entry, memory if isinstance(memory, Memory) else None
+        self._entry = entry
+        self._memory = memory if isinstance(memory, Memory) else None
         return entry
 
     def memory_address(self) -> int:
@@ -61,7 +63,7 @@ class Instance:
         return self._memory.data_len(self.store) if self._memory else 0
 
     def run(self, job: Job, input_path: str) -> None:
-        """Raises `ProcessError` unless the module ends well."""
+        """Run the module's entry point. Raises `ProcessError` unless it exits with status 0."""
         self._wasi.stdin_file = input_path
         if job.read or job.write:
             grant_folders(self._wasi, job)
@@ -83,6 +85,6 @@ class Instance:
         return f"trapped: {cause}"
 
     def _explain(self, failure: str) -> str:
-        """A module that is refused memory fails in its own way, so go by how much it holds."""
+        """Blame a failure on memory if that is nearly full. Modules don't report it alike."""
         full = self.memory_size() + _PAGE_BYTES > self._limit * _NEARLY_FULL
         return out_of_memory(self._limit) if full else failure

@@ -1,4 +1,4 @@
-"""The entry point: compile each module once, and run it on a warm worker."""
+"""Compile each module once, and run it on a warm worker."""
 
 import asyncio
 import os
@@ -7,19 +7,20 @@ from typing import NamedTuple
 
 import structlog
 
+from mmd.cache import LruCache
 from mmd.config.values import Hook, Module
 from mmd.errors import ConfigError, ProcessError
 from mmd.events import Emit, Notice
 from mmd.hooks.reply import Finished
 from mmd.hooks.wasm.cache import DiskCache, MachineCode
-from mmd.hooks.wasm.crew import START_SECONDS, Crew
-from mmd.hooks.wasm.nursery import NOWHERE
-from mmd.hooks.wasm.protocol import REJECTED, Job, Recipe
+from mmd.hooks.wasm.fork_server import CHILD_ENV
+from mmd.hooks.wasm.protocol import REJECTED, InstanceSpec, Job
+from mmd.hooks.wasm.worker_pool import START_SECONDS, WorkerPool
 from mmd.processes import ProcessEnv, Scope, Tail, describe_exit, python_command
 
 MAX_MODULES = 64
 MAX_MODULE_BYTES = 512 << 20
-"""Of machine code in memory, in all."""
+"""The total size of the machine code in memory."""
 MAX_COMPILERS = 4
 COMPILE_SECONDS = 600
 ANNOUNCE_SECONDS = 0.7
@@ -27,7 +28,7 @@ ANNOUNCE_SECONDS = 0.7
 log = structlog.get_logger()
 
 
-class _Warm(NamedTuple):
+class _Loaded(NamedTuple):
     path: str
     code: MachineCode
 
@@ -36,8 +37,10 @@ class WasmPool:
     def __init__(self) -> None:
         self._scope = Scope()
         self._disk = DiskCache()
-        self._warm: dict[str, _Warm] = {}  # by digest, the least recently used first
-        self._crew = Crew(self._scope, on_empty=self._warm.clear)
+        self._loaded: LruCache[str, _Loaded] = LruCache(
+            MAX_MODULES, MAX_MODULE_BYTES, lambda loaded: loaded.code.size
+        )
+        self._workers = WorkerPool(self._scope, on_empty=self._unload_all)
         self._loading: dict[str, asyncio.Task[MachineCode]] = {}
         self._compiling: set[str] = set()
         self._compilers = asyncio.Semaphore(MAX_COMPILERS)
@@ -45,8 +48,8 @@ class WasmPool:
     async def prepare(self, hook: Hook, emit: Emit) -> None:
         """Compile and check a hook's module, and warm a worker. Raises `ConfigError`."""
         module = _module_of(hook)
-        self._crew.warm()
-        if module.digest in self._warm:
+        self._workers.warm()
+        if self._loaded.get(module.digest):
             return
         loading = self._load_once(hook)
         while not loading.done():
@@ -59,31 +62,30 @@ class WasmPool:
         except ProcessError as error:
             raise ConfigError(f"{hook.origin}: {module.path} {error}") from error
 
-    async def run(self, hook: Hook, stdin: bytes, place: ProcessEnv) -> Finished:
+    async def run(self, hook: Hook, stdin: bytes, env: ProcessEnv) -> Finished:
         """Run a hook's module in a fresh instance. Raises `ProcessError`."""
-        recipe = _recipe(hook)
-        if warm := self._warm.pop(recipe.digest, None):
-            self._warm[recipe.digest] = warm
-        code = warm.code if warm else await asyncio.shield(self._load_once(hook))
-        job = Job(recipe, True, os.fsencode(place.cwd), place.umask, hook.read, hook.write)
-        return await self._crew.do(job, code, stdin, hook.timeout)
+        spec = _spec(hook)
+        loaded = self._loaded.get(spec.digest)
+        code = loaded.code if loaded else await asyncio.shield(self._load_once(hook))
+        job = Job(spec, True, os.fsencode(env.cwd), env.umask, hook.read, hook.write)
+        return await self._workers.run(job, code, stdin, hook.timeout)
 
     def modules(self) -> list[str]:
-        """The paths of the modules that are in memory."""
-        return sorted(warm.path for warm in self._warm.values())
+        """Return the paths of the modules that are in memory."""
+        return sorted(loaded.path for loaded in self._loaded.values())
 
     def workers(self) -> int:
-        return len(self._crew)
+        return len(self._workers)
 
     async def close(self) -> None:
         for loading in self._loading.values():
             loading.cancel()
-        await asyncio.gather(*self._loading.values(), self._crew.close(), return_exceptions=True)
-        self._warm.clear()
+        await asyncio.gather(*self._loading.values(), self._workers.close(), return_exceptions=True)
+        self._unload_all()
         self._scope.close()
 
     def _load_once(self, hook: Hook) -> asyncio.Task[MachineCode]:
-        """A task of the pool's own, so that no caller's cancel reaches the others."""
+        """Return the task that loads the module. It is shared, so callers must shield it."""
         digest = _module_of(hook).digest
 
         def forget(loading: asyncio.Task[MachineCode]) -> None:
@@ -97,32 +99,34 @@ class WasmPool:
         return self._loading[digest]
 
     async def _load(self, hook: Hook) -> MachineCode:
-        module, check = _module_of(hook), Job(_recipe(hook))
-        self._crew.warm()
+        module = _module_of(hook)
+        check = Job(_spec(hook))
+        self._workers.warm()
         try:
             code = await asyncio.to_thread(self._disk.load, module.digest)
             if code:
                 try:
-                    await self._crew.do(check, code, b"", START_SECONDS)
+                    await self._workers.run(check, code, b"", START_SECONDS)
                 except ProcessError:  # sound, but made for another processor
                     code = None
             if not code:
                 code = await self._compile(module)
-                await self._crew.do(check, code, b"", START_SECONDS)
+                await self._workers.run(check, code, b"", START_SECONDS)
         except OSError as error:
             raise ProcessError(f"could not be loaded: {error.strerror}") from error
-        self._remember(module, code)
+        self._loaded.put(module.digest, _Loaded(module.path, code))
         return code
 
     async def _compile(self, module: Module) -> MachineCode:
         chunks: list[bytes] = []
-        stderr, began = Tail(), time.monotonic()
+        stderr = Tail()
+        began = time.monotonic()
         self._compiling.add(module.digest)
         try:
             async with self._compilers, asyncio.timeout(COMPILE_SECONDS):
                 status = await self._scope.run(
                     python_command("mmd.hooks.wasm.compiler"),
-                    NOWHERE,
+                    CHILD_ENV,
                     stdin=module.code,
                     stdout=chunks.append,
                     stderr=stderr,
@@ -140,13 +144,9 @@ class WasmPool:
         await asyncio.to_thread(self._disk.save, module.digest, content)
         return await asyncio.to_thread(MachineCode, content)
 
-    def _remember(self, module: Module, code: MachineCode) -> None:
-        while self._warm and (
-            len(self._warm) >= MAX_MODULES
-            or code.size + sum(warm.code.size for warm in self._warm.values()) > MAX_MODULE_BYTES
-        ):
-            del self._warm[next(iter(self._warm))]
-        self._warm[module.digest] = _Warm(module.path, code)
+    def _unload_all(self) -> None:
+        for digest in list(self._loaded):
+            self._loaded.pop(digest)
 
 
 def _module_of(hook: Hook) -> Module:
@@ -154,5 +154,5 @@ def _module_of(hook: Hook) -> Module:
     return hook.module
 
 
-def _recipe(hook: Hook) -> Recipe:
-    return Recipe(_module_of(hook).digest, hook.event, hook.memory)
+def _spec(hook: Hook) -> InstanceSpec:
+    return InstanceSpec(_module_of(hook).digest, hook.event, hook.memory)

@@ -1,6 +1,6 @@
-"""What the daemon, the compiler and the workers agree on.
+"""Define the messages and settings that the daemon, the compiler and the workers share.
 
-The nursery forks a worker for each packet, which carries that worker's socket, input file, stdout
+The fork server forks a worker for each packet, which carries that worker's socket, input file, stdout
 and stderr. A worker reads one `Job` a packet, with the descriptor of the module's machine code
 attached. The input waits in a file in memory that both sides hold, and the module writes straight
 to the worker's own stdout and stderr. The worker sends one packet when it is up, with its pidfd,
@@ -27,8 +27,8 @@ INERT, SELF_STARTING = b"i", b"s"
 """The last byte of a module's machine code: whether making an instance runs some of it."""
 
 
-class Recipe(Struct, frozen=True, array_like=True):
-    """What it takes to make an instance ahead of its job."""
+class InstanceSpec(Struct, frozen=True, array_like=True):
+    """All that a worker needs to make an instance before its job arrives."""
 
     digest: str
     event: str
@@ -36,7 +36,7 @@ class Recipe(Struct, frozen=True, array_like=True):
 
 
 class Job(Struct, frozen=True, array_like=True):
-    recipe: Recipe
+    spec: InstanceSpec
     run: bool = False
     """False only loads the module."""
     cwd: bytes = b""

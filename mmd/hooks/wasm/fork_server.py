@@ -1,4 +1,4 @@
-"""The daemon's end of the process that forks workers: a fork is far quicker than a new Python."""
+"""Talk to the process that forks workers. A fork is far quicker than starting a new Python."""
 
 import socket
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from mmd.processes import Child, ProcessEnv, Scope, Tail, python_command
 
-NOWHERE = ProcessEnv(
+CHILD_ENV = ProcessEnv(
     "/",
     {
         # Wasmtime's I/O threads, of which there would be one for each processor.
@@ -18,14 +18,14 @@ NOWHERE = ProcessEnv(
 )
 
 
-class Nursery:
+class ForkServer:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._running: tuple[Child, socket.socket] | None = None
         self.stderr = Tail()
 
     def fork(self, descriptors: Sequence[int]) -> None:
-        """Order a worker, which answers on the first descriptor. Raises `ProcessError`."""
+        """Request a worker, which answers on the first descriptor. Raises `ProcessError`."""
         if self._running:
             with suppress(ConnectionError):
                 socket.send_fds(self._running[1], [b"+"], descriptors)
@@ -36,16 +36,18 @@ class Nursery:
         socket.send_fds(self._running[1], [b"+"], descriptors)
 
     def close(self) -> None:
-        """End it, and its workers."""
+        """Kill the server and its workers."""
         if self._running:
-            (child, orders), self._running = self._running, None
+            child, requests = self._running
+            self._running = None
             child.kill()
-            orders.close()
+            requests.close()
 
     def _start(self) -> tuple[Child, socket.socket]:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with ours, theirs:
             ours.setblocking(False)
-            self.stderr, command = Tail(), python_command("mmd.hooks.wasm.sandbox")
-            child = self._scope.spawn(command, NOWHERE, stdin=theirs.fileno(), stderr=self.stderr)
+            self.stderr = Tail()
+            command = python_command("mmd.hooks.wasm.worker_main")
+            child = self._scope.spawn(command, CHILD_ENV, stdin=theirs.fileno(), stderr=self.stderr)
             return child, socket.socket(fileno=ours.detach())

@@ -1,4 +1,4 @@
-"""How many workers there are, and who gets the next one."""
+"""Decide how many workers there are, and which job gets the next one."""
 
 import asyncio
 from collections import deque
@@ -7,23 +7,24 @@ from collections.abc import Callable
 from mmd.errors import ProcessError
 from mmd.hooks.reply import Finished
 from mmd.hooks.wasm.cache import MachineCode
-from mmd.hooks.wasm.nursery import Nursery
+from mmd.hooks.wasm.fork_server import ForkServer
 from mmd.hooks.wasm.protocol import Job
 from mmd.hooks.wasm.worker import Worker
 from mmd.processes import Scope
 
 MAX_WORKERS = 32
 QUICK_WORKERS = 2
-"""Kept beside those that slow modules hold, so that one stuck module delays nobody."""
+"""Workers kept free of slow jobs, so that one stuck module delays nobody."""
 IDLE_SECONDS = 120
 SPARE_SECONDS = 5
 """How long a worker beyond `QUICK_WORKERS` may be idle."""
 START_SECONDS = 60
 
 
-class Crew:
+class WorkerPool:
     def __init__(self, scope: Scope, on_empty: Callable[[], None]) -> None:
-        self._nursery, self._on_empty = Nursery(scope), on_empty
+        self._fork_server = ForkServer(scope)
+        self._on_empty = on_empty
         self._workers: set[Worker] = set()
         self._starting: dict[Worker, asyncio.Task[None]] = {}
         self._idle: list[tuple[Worker, float]] = []  # since when, the longest idle first
@@ -35,22 +36,22 @@ class Crew:
         return sum(worker.alive for worker in self._workers)
 
     def warm(self) -> None:
-        """Have a worker on its way, unless there is one."""
+        """Start a worker, unless there is one."""
         if not self._workers:
-            self._hire()
+            self._add_worker()
 
-    async def do(self, job: Job, code: MachineCode, stdin: bytes, timeout: float) -> Finished:
+    async def run(self, job: Job, code: MachineCode, stdin: bytes, timeout: float) -> Finished:
         """Run a job on the first free worker. The wait for it is not part of `timeout`."""
         worker = self._take_idle() or await self._wait_for_worker()
         try:
             try:
-                return await worker.do(job, code, stdin, timeout)
+                return await worker.run(job, code, stdin, timeout)
             finally:
                 self._release(worker)
                 if job.run and len(self._workers) < QUICK_WORKERS:
-                    self._staff()
+                    self._scale_up()
         except ProcessError:
-            # Whoever costs a worker waits for the next, or a loop of them would use up all.
+            # A job that killed its worker waits for the replacement, or repeats would kill all.
             if not worker.alive and self._starting:
                 await asyncio.wait(self._starting.values(), return_when=asyncio.FIRST_COMPLETED)
             raise
@@ -59,16 +60,16 @@ class Crew:
         self._closed = True
         if self._sweep:
             self._sweep.cancel()
-        self._turn_away(ProcessError("was stopped"))
+        self._fail_waiters(ProcessError("was stopped"))
         for worker in self._workers:
             worker.kill()
-        self._nursery.close()
+        self._fork_server.close()
         await asyncio.gather(*self._starting.values())
 
     def _take_idle(self) -> Worker | None:
         while self._idle:
             # Not the latest, which may still be making its next instance. Nor the oldest, so
-            # that a crew that has grown shrinks again.
+            # that a pool that has grown shrinks again.
             worker, _ = self._idle.pop(-min(len(self._idle), 2))
             if worker.alive:
                 return worker
@@ -78,79 +79,80 @@ class Crew:
     async def _wait_for_worker(self) -> Worker:
         if self._closed:
             raise ProcessError("was stopped")
-        turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
+        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        self._waiting.append(waiter)
         self.warm()
         try:
-            return await turn
+            return await waiter
         except asyncio.CancelledError:
-            if not turn.cancelled() and not turn.exception():
-                self._release(turn.result())
+            if not waiter.cancelled() and not waiter.exception():
+                self._release(waiter.result())
             raise
 
     def _release(self, worker: Worker) -> None:
         if not worker.alive:
             self._workers.discard(worker)
-            self._staff()
+            self._scale_up()
             return
         while self._waiting:
-            if not (turn := self._waiting.popleft()).done():
-                turn.set_result(worker)
+            if not (waiter := self._waiting.popleft()).done():
+                waiter.set_result(worker)
                 return
         loop = asyncio.get_running_loop()
         self._idle.append((worker, loop.time()))
-        self._sweep = self._sweep or loop.call_later(SPARE_SECONDS, self._dismiss_idle)
+        self._sweep = self._sweep or loop.call_later(SPARE_SECONDS, self._stop_idle)
 
-    def _staff(self) -> None:
-        """Hire for slow jobs only: a quick one is over long before a new worker is up."""
+    def _scale_up(self) -> None:
+        """Add workers for slow jobs only: a quick job ends long before a new worker is up."""
         slow = sum(worker.slow for worker in self._workers)
         wanted = min(QUICK_WORKERS + slow + min(slow, len(self._waiting)), MAX_WORKERS)
         for _ in range(wanted - len(self._workers)):
-            self._hire()
+            self._add_worker()
 
-    def _hire(self) -> None:
+    def _add_worker(self) -> None:
         if self._closed:
             return
         try:
-            worker = Worker(self._nursery, self._staff)
+            worker = Worker(self._fork_server, self._scale_up)
         except (OSError, ProcessError) as error:
-            self._cannot_hire(ProcessError(f"got no worker: {error}"))
+            self._start_failed(ProcessError(f"got no worker: {error}"))
             return
         self._workers.add(worker)
-        self._starting[worker] = asyncio.create_task(self._welcome(worker))
+        self._starting[worker] = asyncio.create_task(self._await_start(worker))
 
-    async def _welcome(self, worker: Worker) -> None:
+    async def _await_start(self, worker: Worker) -> None:
         try:
             await worker.started(START_SECONDS)
         except ProcessError as error:
             self._workers.discard(worker)
-            stderr = error.stderr or str(self._nursery.stderr)
-            self._cannot_hire(ProcessError("got no worker: it did not start", stderr))
+            stderr = error.stderr or str(self._fork_server.stderr)
+            self._start_failed(ProcessError("got no worker: it did not start", stderr))
         else:
             self._release(worker)
         finally:
             del self._starting[worker]
 
-    def _cannot_hire(self, error: ProcessError) -> None:
+    def _start_failed(self, error: ProcessError) -> None:
         if not self._workers:
-            self._turn_away(error)
+            self._fail_waiters(error)
 
-    def _turn_away(self, error: ProcessError) -> None:
+    def _fail_waiters(self, error: ProcessError) -> None:
         while self._waiting:
-            if not (turn := self._waiting.popleft()).done():
-                turn.set_exception(error)
+            if not (waiter := self._waiting.popleft()).done():
+                waiter.set_exception(error)
 
-    def _dismiss_idle(self) -> None:
-        self._sweep, loop = None, asyncio.get_running_loop()
+    def _stop_idle(self) -> None:
+        self._sweep = None
+        loop = asyncio.get_running_loop()
         while self._idle:
             worker, since = self._idle[0]
             patience = SPARE_SECONDS if len(self._idle) > QUICK_WORKERS else IDLE_SECONDS
             if loop.time() < since + patience:
-                self._sweep = loop.call_later(SPARE_SECONDS, self._dismiss_idle)
+                self._sweep = loop.call_later(SPARE_SECONDS, self._stop_idle)
                 return
             del self._idle[0]
             self._workers.discard(worker)
             worker.kill()
         if not self._workers:
-            self._nursery.close()
+            self._fork_server.close()
             self._on_empty()

@@ -1,6 +1,6 @@
-"""The program of the nursery, and of the workers that it forks.
+"""Run the fork server, and the workers that it forks.
 
-A worker runs each job in a fresh instance, made while nobody was waiting.
+A worker runs each job in a fresh instance, which it made after its previous job.
 """
 
 import gc
@@ -14,34 +14,37 @@ from contextlib import suppress
 import msgspec
 from wasmtime import Linker, Module, Trap, WasmtimeError
 
+from mmd.cache import LruCache
 from mmd.errors import ProcessError
 from mmd.hooks.wasm import pages
 from mmd.hooks.wasm.engine import make_linker, root_cause
 from mmd.hooks.wasm.folders import path_of
 from mmd.hooks.wasm.instance import Instance
-from mmd.hooks.wasm.protocol import DONE, INERT, MAX_PACKET_BYTES, Job, Recipe
+from mmd.hooks.wasm.protocol import DONE, INERT, MAX_PACKET_BYTES, InstanceSpec, Job
 
-MAX_RECIPES = 64
+MAX_LOADED_MODULES = 64
 _WORKER_DESCRIPTORS = 4
 
 
-class Station:
+class LoadedModule:
     """A loaded module, and the instance for its next run."""
 
-    def __init__(self, linker: Linker, recipe: Recipe, machine_code: int) -> None:
-        self._linker, self._recipe = linker, recipe
+    def __init__(self, linker: Linker, spec: InstanceSpec, machine_code: int) -> None:
+        self._linker = linker
+        self._spec = spec
         module = Module.deserialize_file(linker.engine, path_of(machine_code))
         self._linked = linker.instantiate_pre(module)
         self._inert = os.pread(machine_code, 1, os.fstat(machine_code).st_size - 1) == INERT
         self._first_size = 0  # of an instance's memory
         self._busy_spans: pages.Spans | None = None
-        self.instance = Instance(linker, self._linked, recipe)
+        self.instance = Instance(linker, self._linked, spec)
 
     def renew(self, *, ran: bool) -> None:
+        """Replace the used instance with a fresh one."""
         if ran and self._busy_spans is None and self._first_size:
             self._busy_spans = pages.written_spans(self.instance.memory_address(), self._first_size)
         self.instance.store.close()
-        self.instance = Instance(self._linker, self._linked, self._recipe)
+        self.instance = Instance(self._linker, self._linked, self._spec)
         if not self._inert:
             return
         with suppress(Trap, WasmtimeError):  # the run will meet it again, and report it
@@ -53,35 +56,38 @@ class Station:
 
 def serve(linker: Linker, daemon: socket.socket, input_path: str) -> None:
     decode = msgspec.msgpack.Decoder(Job).decode
-    stations: dict[Recipe, Station] = {}
+    modules: LruCache[InstanceSpec, LoadedModule] = LruCache(MAX_LOADED_MODULES)
     socket.send_fds(daemon, [DONE], [os.pidfd_open(os.getpid())])
     while True:
         packet, descriptors, _, _ = socket.recv_fds(daemon, MAX_PACKET_BYTES, 1)
         if not packet:
             return
-        job, station, outcome = decode(packet), None, DONE
+        job = decode(packet)
+        module = None
+        outcome = DONE
         try:
-            station = stations.pop(job.recipe, None) or Station(linker, job.recipe, descriptors[0])
+            module = modules.get(job.spec) or LoadedModule(linker, job.spec, descriptors[0])
             if job.run:
-                station.instance.run(job, input_path)
+                module.instance.run(job, input_path)
         except ProcessError as error:
             outcome = str(error).encode()
         except (OSError, WasmtimeError) as error:
             outcome = f"could not start: {root_cause(error)}".encode()
         daemon.send(outcome)
         os.close(descriptors[0])
-        if station:
-            station.renew(ran=job.run and outcome == DONE)
-            stations[job.recipe] = station
-            if len(stations) > MAX_RECIPES:
-                del stations[next(iter(stations))]
+        if module:
+            module.renew(ran=job.run and outcome == DONE)
+            modules.put(job.spec, module)
 
 
-def fork_workers(orders: socket.socket) -> Sequence[int] | None:
-    """Returns in each new worker, with its descriptors. No module runs here, so no thread does."""
+def fork_workers(requests: socket.socket) -> Sequence[int] | None:
+    """Fork a worker for each request, and return that worker's descriptors in the worker.
+
+    The server itself runs no module, so it has no threads and is safe to fork.
+    """
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
     gc.freeze()  # or each worker's collector would copy the pages that they share
-    while descriptors := socket.recv_fds(orders, 1, _WORKER_DESCRIPTORS)[1]:
+    while descriptors := socket.recv_fds(requests, 1, _WORKER_DESCRIPTORS)[1]:
         with suppress(OSError):  # the daemon sees that the worker's socket has closed
             if not os.fork():
                 return descriptors
@@ -92,8 +98,8 @@ def fork_workers(orders: socket.socket) -> Sequence[int] | None:
 
 def main() -> None:
     linker = make_linker()
-    with socket.socket(fileno=sys.stdin.fileno()) as orders:
-        descriptors = fork_workers(orders)
+    with socket.socket(fileno=sys.stdin.fileno()) as requests:
+        descriptors = fork_workers(requests)
     if descriptors:
         daemon, input_file, stdout, stderr = descriptors
         os.dup2(stdout, sys.stdout.fileno())
