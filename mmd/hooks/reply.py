@@ -54,3 +54,11 @@ def parse_reply(event: HookEvent, stdout: bytes) -> Reply:
         raise ProcessError(f"answered with the action {action[:20]!r}; {event.name} takes {valid}")
     rewrites = {key: fields[key] for key in event.rewrites if fields.get(key) is not None}
     return Reply(action, fields.get("reason") or "", fields.get("context") or "", rewrites)
+
+
+def show_size(size: int) -> str:
+    return f"{size / (1 << 20):.4g} MiB"
+
+
+def out_of_memory(limit: int) -> str:
+    return f"ran out of memory ({show_size(limit)})"

@@ -1,6 +1,5 @@
 """Keep machine code in sealed memory and on disk. All of this blocks: call it in a thread."""
 
-import fcntl
 import hashlib
 import os
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import structlog
 
-from mmclient import contract
+from mmclient import contract, platform
 from mmd.hooks.wasm.protocol import ENGINE_SETTINGS
 
 MAX_DISK_BYTES = 1 << 30
@@ -26,12 +25,11 @@ class MachineCode:
 
     def __init__(self, content: bytes) -> None:
         self.size = len(content)
-        self.descriptor = os.memfd_create("module", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        self.descriptor = platform.memory_file("module")
         weakref.finalize(self, os.close, self.descriptor)
         with open(self.descriptor, "wb", closefd=False) as file:
             file.write(content)
-        seals = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
-        fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, seals)
+        platform.seal(self.descriptor)
 
 
 class DiskCache:

@@ -1,14 +1,13 @@
 """Check the module on stdin, and write its machine code to stdout. Runs as a child process."""
 
-import os
 import resource
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from wasmtime import FuncType, ImportType, Linker, Module, Store, WasmtimeError
 
+from mmclient import platform
 from mmd.errors import ConfigError
 from mmd.hooks.wasm.engine import WASI, make_linker, root_cause
 from mmd.hooks.wasm.protocol import INERT, REJECTED, SELF_STARTING
@@ -79,9 +78,7 @@ def _sections(code: bytes) -> Iterator[int]:
 
 
 def main() -> None:
-    os.nice(_NICENESS)
-    with suppress(OSError):  # where Linux schedules by process session, only this one counts
-        Path("/proc/self/autogroup").write_text(str(_NICENESS))
+    platform.lower_priority(_NICENESS)
     with suppress(ValueError):  # the limit is lower already
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_COMPILER_BYTES, MAX_COMPILER_BYTES))
     try:

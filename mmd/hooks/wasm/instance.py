@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import tempfile
+from functools import cache
 
 from wasmtime import (
     ExitTrap,
@@ -15,10 +17,12 @@ from wasmtime import (
     WasmtimeError,
 )
 
+from mmclient import platform
 from mmd.errors import ProcessError
+from mmd.hooks.folders import open_folders
+from mmd.hooks.reply import out_of_memory
 from mmd.hooks.wasm.engine import root_cause
-from mmd.hooks.wasm.folders import grant_folders
-from mmd.hooks.wasm.protocol import InstanceSpec, Job, out_of_memory
+from mmd.hooks.wasm.protocol import InstanceSpec, Job
 
 MAX_TABLES = 2
 _TABLE_SHARE = 32  # tables get one part in so many of the memory limit
@@ -66,8 +70,7 @@ class Instance:
         """Run the module's entry point. Raises `ProcessError` unless it exits with status 0."""
         self._wasi.stdin_file = input_path
         if job.read or job.write:
-            grant_folders(self._wasi, job)
-            os.umask(job.umask)
+            self._grant_folders(job)
         self.store.set_wasi(self._wasi)
         try:
             (self._entry or self.instantiate())(self.store)
@@ -76,6 +79,14 @@ class Instance:
                 raise ProcessError(self._explain(f"exited with status {ending.code}")) from None
         except (Trap, WasmtimeError) as error:
             raise ProcessError(self._explain(self._describe(root_cause(error)))) from None
+
+    def _grant_folders(self, job: Job) -> None:
+        # Go resolves a relative path against the first folder, and each toolchain accepts `/logs`.
+        self._wasi.preopen_dir(_empty_folder(), "/", fs_mutable=False)
+        with open_folders(os.fsdecode(job.cwd), job.read, job.write) as folders:
+            for folder in folders:
+                self._wasi.preopen_dir(folder.handle, f"/{folder.name}", fs_mutable=folder.writable)
+        os.umask(job.umask)
 
     def _describe(self, cause: str) -> str:
         if "invalid exit status" in cause:
@@ -88,3 +99,10 @@ class Instance:
         """Blame a failure on memory if that is nearly full. Modules don't report it alike."""
         full = self.memory_size() + _PAGE_BYTES > self._limit * _NEARLY_FULL
         return out_of_memory(self._limit) if full else failure
+
+
+@cache
+def _empty_folder() -> str:
+    """Return a path to a folder that has been removed, so that nobody can put a file in it."""
+    with tempfile.TemporaryDirectory(prefix="mm-") as path:
+        return platform.descriptor_path(os.open(path, os.O_RDONLY | os.O_DIRECTORY))

@@ -1,10 +1,10 @@
 """Define the messages and settings that the daemon, the compiler and the workers share.
 
-The fork server forks a worker for each packet, which carries that worker's socket, input file, stdout
-and stderr. A worker reads one `Job` a packet, with the descriptor of the module's machine code
-attached. The input waits in a file in memory that both sides hold, and the module writes straight
-to the worker's own stdout and stderr. The worker sends one packet when it is up, with its pidfd,
-and one after each job: `DONE`, or the cause of a failure.
+The fork server forks a worker for each packet it gets. That packet carries the worker's socket,
+input file, stdout and stderr. A worker then gets one `Job` in each packet, with the descriptor of
+the module's machine code attached. The input waits in a file in memory that both sides hold, and
+the module writes straight to the worker's own stdout and stderr. The worker sends one packet when
+it is up, with its pidfd, and one after each job: `DONE`, or the cause of a failure.
 """
 
 from msgspec import Struct
@@ -43,11 +43,3 @@ class Job(Struct, frozen=True, array_like=True):
     umask: int = 0
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
-
-
-def show_size(size: int) -> str:
-    return f"{size / (1 << 20):.4g} MiB"
-
-
-def out_of_memory(limit: int) -> str:
-    return f"ran out of memory ({show_size(limit)})"

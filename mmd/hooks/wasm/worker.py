@@ -10,11 +10,12 @@ from typing import BinaryIO
 
 import msgspec
 
+from mmclient import platform
 from mmd.errors import ProcessError
-from mmd.hooks.reply import MAX_REPLY_BYTES, Finished
+from mmd.hooks.reply import MAX_REPLY_BYTES, Finished, out_of_memory, show_size
 from mmd.hooks.wasm.cache import MachineCode
 from mmd.hooks.wasm.fork_server import ForkServer
-from mmd.hooks.wasm.protocol import DONE, MAX_PACKET_BYTES, Job, out_of_memory, show_size
+from mmd.hooks.wasm.protocol import DONE, MAX_PACKET_BYTES, Job
 from mmd.processes import Sink, Tail
 
 SLOW_SECONDS = 0.005
@@ -51,7 +52,7 @@ class Worker:
             self._socket, peer = socket.socketpair(type=socket.SOCK_SEQPACKET)
             ours.enter_context(self._socket)
             theirs.enter_context(peer)
-            self._input = os.memfd_create("input")
+            self._input = platform.memory_file("input")
             ours.callback(os.close, self._input)
             self._drain_stdout, stdout = self._pipe(self._stdout.append, ours, theirs)
             self._drain_stderr, stderr = self._pipe(self._note_stderr, ours, theirs)
@@ -90,7 +91,7 @@ class Worker:
             self.alive = False
             if self._pidfd is not None:  # else it will find its socket closed
                 with suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+                    platform.signal_process(self._pidfd, signal.SIGKILL)
                 os.close(self._pidfd)
             self._resources.close()
         if not self._outcome.done():
@@ -155,7 +156,7 @@ class Worker:
         self, sink: Sink, ours: ExitStack, theirs: ExitStack
     ) -> tuple[Callable[[], None], int]:
         """Open a pipe. Return a function that empties it into `sink`, and its writing end."""
-        reading, writing = os.pipe2(os.O_CLOEXEC)
+        reading, writing = os.pipe()
         theirs.callback(os.close, writing)
         pipe: BinaryIO = ours.enter_context(open(reading, "rb", buffering=0))  # noqa: SIM115
         os.set_blocking(reading, False)

@@ -14,11 +14,11 @@ from contextlib import suppress
 import msgspec
 from wasmtime import Linker, Module, Trap, WasmtimeError
 
+from mmclient import platform
 from mmd.cache import LruCache
 from mmd.errors import ProcessError
 from mmd.hooks.wasm import pages
 from mmd.hooks.wasm.engine import make_linker, root_cause
-from mmd.hooks.wasm.folders import path_of
 from mmd.hooks.wasm.instance import Instance
 from mmd.hooks.wasm.protocol import DONE, INERT, MAX_PACKET_BYTES, InstanceSpec, Job
 
@@ -32,7 +32,7 @@ class LoadedModule:
     def __init__(self, linker: Linker, spec: InstanceSpec, machine_code: int) -> None:
         self._linker = linker
         self._spec = spec
-        module = Module.deserialize_file(linker.engine, path_of(machine_code))
+        module = Module.deserialize_file(linker.engine, platform.descriptor_path(machine_code))
         self._linked = linker.instantiate_pre(module)
         self._inert = os.pread(machine_code, 1, os.fstat(machine_code).st_size - 1) == INERT
         self._first_size = 0  # of an instance's memory
@@ -57,7 +57,7 @@ class LoadedModule:
 def serve(linker: Linker, daemon: socket.socket, input_path: str) -> None:
     decode = msgspec.msgpack.Decoder(Job).decode
     modules: LruCache[InstanceSpec, LoadedModule] = LruCache(MAX_LOADED_MODULES)
-    socket.send_fds(daemon, [DONE], [os.pidfd_open(os.getpid())])
+    socket.send_fds(daemon, [DONE], [platform.open_process(os.getpid())])
     while True:
         packet, descriptors, _, _ = socket.recv_fds(daemon, MAX_PACKET_BYTES, 1)
         if not packet:
@@ -105,7 +105,7 @@ def main() -> None:
         os.dup2(stdout, sys.stdout.fileno())
         os.dup2(stderr, sys.stderr.fileno())
         with suppress(ConnectionError):
-            serve(linker, socket.socket(fileno=daemon), path_of(input_file))
+            serve(linker, socket.socket(fileno=daemon), platform.descriptor_path(input_file))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,187 @@
+"""Check and run a hook's code on Monty's workers."""
+
+import ast
+import asyncio
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+from pydantic_monty import (
+    AsyncMonty,
+    CollectString,
+    MontyError,
+    MontyRuntimeError,
+    MontySyntaxError,
+    MountDir,
+    ResourceLimits,
+)
+
+from mmd.config.values import Hook, PythonSource
+from mmd.errors import ConfigError, ProcessError
+from mmd.hooks.folders import open_folders
+from mmd.hooks.reply import MAX_REPLY_BYTES, Finished, out_of_memory, show_size
+from mmd.paths import is_within
+from mmd.processes import Tail
+
+MAX_WORKERS = 32
+_MAX_FILE_CALLS = 1_000_000
+_GRACE_SECONDS = 0.5
+"""Monty stops a slow hook itself, and names the line. This much later, its worker is killed."""
+
+# The reply becomes JSON inside the worker, where the hook's limits bound that work too.
+_CALL = "\nimport json as _mm_json\n_mm_json.dumps(hook(_mm_json.loads(_mm_event)))"
+_FUTURE_IMPORT = re.compile(r"^from __future__ import [\w, ]+", re.MULTILINE)
+_DEFINITION = re.compile(r"^(?:def hook\b|hook *[:=])", re.MULTILINE)
+
+
+class Interpreter:
+    def __init__(self, workers: AsyncMonty) -> None:
+        self._workers = workers
+
+    @classmethod
+    async def start(cls) -> Self:
+        try:
+            return cls(await AsyncMonty(max_processes=MAX_WORKERS).__aenter__())
+        except (OSError, RuntimeError, MontyError) as error:
+            raise ProcessError(f"got no interpreter: {error}") from error
+
+    async def close(self) -> None:
+        await self._workers.__aexit__(None, None, None)
+
+    async def check(self, code: PythonSource) -> None:
+        """Raise `ConfigError` unless the code compiles, defines `hook` and has all its imports."""
+        imports = await asyncio.to_thread(_imports, code)
+        # Monty compiles all of a snippet before it runs any of it.
+        error = await self._try(f"raise SystemExit\n{_FUTURE_IMPORT.sub('', code.source)}")
+        if error and not isinstance(error.exception(), SystemExit):
+            line = max((frame.line - 1 for frame in error.traceback()), default=1)
+            raise ConfigError(f"{_locate(code, line)}: {error.display('msg')}")
+        for statement in imports:
+            if error := await self._try(ast.unparse(statement)):
+                raise ConfigError(
+                    f"{_locate(code, statement.lineno)}: {error.display('msg')}; python hooks have"
+                    " only a part of the standard library, and a command hook has all of it"
+                )
+        if not _DEFINITION.search(code.source):
+            raise ConfigError(f"{_locate(code, 1)}: a python hook needs `def hook(event):`")
+
+    async def run(self, hook: Hook, stdin: bytes, cwd: str) -> Finished:
+        """Call `hook(event)`, and return its reply as JSON. Raises `ProcessError`."""
+        assert hook.python
+        printed = CollectString(MAX_REPLY_BYTES)
+        limits = ResourceLimits(
+            max_feed_duration_secs=hook.timeout,
+            max_total_sleep_secs=hook.timeout,
+            max_memory=hook.memory,
+            max_suspensions=_MAX_FILE_CALLS,
+        )
+        try:
+            with _mounts(hook, cwd) as mounts:
+                async with (
+                    self._workers.checkout(limits=limits) as session,
+                    asyncio.timeout(hook.timeout + _GRACE_SECONDS),
+                ):
+                    reply = await session.feed_run(
+                        hook.python.source + _CALL,
+                        inputs={"_mm_event": stdin.decode(), "__name__": "hook"},
+                        print_callback=printed,
+                        mount=mounts,
+                        cwd="/",
+                    )
+        except TimeoutError:
+            raise ProcessError(_timed_out(hook), _tail(printed.output)) from None
+        except MontyRuntimeError as error:
+            raise _explain(hook, error, printed.output) from None
+        except (MontyError, RuntimeError) as error:
+            raise ProcessError("lost its worker, which crashed or was killed", str(error)) from None
+        if len(reply) > MAX_REPLY_BYTES:
+            raise ProcessError(f"returned more than {show_size(MAX_REPLY_BYTES)}")
+        if reply != "null" and not reply.startswith("{"):
+            where = _locate_hook(hook.python)
+            raise ProcessError(
+                f"returned neither a dict nor None at {where}", _tail(printed.output)
+            )
+        return Finished(0, b"" if reply == "null" else reply.encode(), _tail(printed.output))
+
+    async def _try(self, snippet: str) -> MontySyntaxError | MontyRuntimeError | None:
+        try:
+            async with self._workers.checkout() as session:
+                await session.feed_run(snippet)
+        except (MontySyntaxError, MontyRuntimeError) as error:
+            return error
+        except (MontyError, RuntimeError) as error:
+            raise ProcessError(f"could not be checked: {error}") from error
+        return None
+
+
+def _imports(code: PythonSource) -> list[ast.Import | ast.ImportFrom]:
+    try:
+        tree = ast.parse(code.source)
+    except SyntaxError as error:
+        raise ConfigError(f"{_locate(code, error.lineno or 1)}: {error.msg}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise ConfigError(f"{_locate(code, 1)}: the code cannot be parsed: {error}") from None
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
+@contextmanager
+def _mounts(hook: Hook, cwd: str) -> Iterator[list[MountDir]]:
+    if not (hook.read or hook.write):
+        yield []
+        return
+    with open_folders(cwd, hook.read, hook.write) as folders, ExitStack() as opened:
+        mounts = []
+        for folder in folders:
+            # Monty refuses folders that overlap.
+            around = [f for f in folders if f is not folder and is_within(f.name, folder.name)]
+            if around and around[0].writable != folder.writable:
+                raise ProcessError(
+                    f"cannot write {folder.name}, which lies in its read folder {around[0].name}"
+                )
+            if not around:
+                mount = MountDir(
+                    host_path=folder.handle,
+                    virtual_path=f"/{folder.name}",
+                    mode="read-write" if folder.writable else "read-only",
+                    memory_usage_limit=hook.memory,
+                )
+                mounts.append(opened.enter_context(mount))
+        yield mounts
+
+
+def _explain(hook: Hook, error: MontyRuntimeError, printed: str) -> ProcessError:
+    """Name the failure and its line. The message may quote a secret, so only the user gets it."""
+    assert hook.python
+    last_line = hook.python.source.count("\n") + 1
+    lines = [frame.line for frame in error.traceback() if frame.line <= last_line]
+    where = _locate(hook.python, lines[-1]) if lines else _locate_hook(hook.python)
+    match error.exception():
+        case TimeoutError():
+            failure = _timed_out(hook)
+        case MemoryError() if "print" in str(error):
+            failure = f"printed more than {show_size(MAX_REPLY_BYTES)}"
+        case MemoryError():
+            failure = out_of_memory(hook.memory)
+        case exception:
+            failure = f"raised {type(exception).__name__}"
+    return ProcessError(f"{failure} at {where}", _tail(f"{printed}{error.display('type-msg')}"))
+
+
+def _timed_out(hook: Hook) -> str:
+    return f"timed out after {hook.timeout:g} s"
+
+
+def _locate(code: PythonSource, line: int) -> str:
+    return f"{code.file}:{code.first_line + line - 1}"
+
+
+def _locate_hook(code: PythonSource) -> str:
+    definition = _DEFINITION.search(code.source)
+    return _locate(code, code.source.count("\n", 0, definition.start() if definition else 0) + 1)
+
+
+def _tail(text: str) -> str:
+    tail = Tail()
+    tail(text.encode())
+    return str(tail)
