@@ -116,11 +116,12 @@ def allow_rule(data):
 
 def skill(data):
     try:
-        name, description = skills._read_header(text.with_newlines(text.decode(data)[0]))
+        header = skills.parse_header(text.with_newlines(text.decode(data)[0]))
     except ToolError as error:
         assert str(error)
     else:
-        assert description and b"\n" not in f"{name}{description}".encode()
+        assert header.description
+        assert b"\n" not in f"{header.name}{header.description}{header.hint}".encode()
 
 
 async def _exchange(data):
