@@ -1,8 +1,7 @@
-"""The hook chain: who runs, in what order, and what their replies add up to."""
+"""Decide which hooks run, in what order, and what their replies add up to."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -16,7 +15,7 @@ from mmd.messages import Json, join
 from mmd.processes import ProcessEnv, Scope
 
 MAX_CONTEXT_CHARACTERS = 16 << 20
-"""From all the hooks of one event."""
+"""The most that the hooks of one event may add together."""
 _WEAKEST_FIRST: tuple[Outcome, ...] = (
     "pass",
     "error",
@@ -29,18 +28,21 @@ _WEAKEST_FIRST: tuple[Outcome, ...] = (
 
 
 class Owner(Struct, frozen=True):
-    """The session that declared a hook. Its hooks run in its place, one at a time."""
+    """The session that declared a hook. Its hooks run in its directory, one at a time."""
 
     agent: Agent
-    place: ProcessEnv
+    process_env: ProcessEnv
     scope: Scope
     lock: asyncio.Lock
 
 
 class Guard(Struct, frozen=True):
+    """A hook that is in force for a session."""
+
     hook: Hook
     owner: Owner
     inherited: bool = False
+    from_policy: bool = False
 
 
 class Run(Struct, frozen=True):
@@ -90,7 +92,7 @@ class Verdict(Struct):
         return self.decisive.explanation if self.decisive and self.decisive.blocks else None
 
     def field(self, name: str) -> object:
-        """The present value of something that hooks can rewrite."""
+        """Return the current value of a field that hooks can rewrite."""
         return self._holder(name).get(name)
 
     def _holder(self, name: str) -> Json:
@@ -101,12 +103,12 @@ class Verdict(Struct):
         return holder
 
     def absorb(self, reply: Reply, inherited: bool) -> Outcome:
-        """Take in one hook's reply, and say what it came to."""
+        """Apply one hook's reply to the event, and return that run's outcome."""
         if reply.action == "deny":
             return "deny"
         if len(self.context) + len(reply.context) > MAX_CONTEXT_CHARACTERS:
             raise ProcessError(f"took the context over {MAX_CONTEXT_CHARACTERS:,} characters")
-        changes = {key: new for key, new in reply.rewrites.items() if new != self.field(key)}
+        changes = {key: new for key, new in reply.rewrites.items() if self._changes(key, new)}
         for key, new in changes.items():
             self._holder(key)[key] = new
         if changes:
@@ -120,34 +122,54 @@ class Verdict(Struct):
             return "allow"
         return "rewrite" if changes else "context" if reply.context else "pass"
 
+    def _changes(self, name: str, value: object) -> bool:
+        current = self.field(name)
+        if name != "attachments":
+            return value != current
+        if value and value != current:
+            raise ProcessError("changed attachments, which a hook can only drop, with []")
+        return bool(current) and not value
+
     def weigh(self, run: Run) -> None:
+        """Make `run` the decisive one if it is the strongest so far."""
         if run.blocks or _WEAKEST_FIRST.index(run.outcome) > _WEAKEST_FIRST.index(self.outcome):
             self.decisive = run
 
 
-def guards_in_force(owner: Owner, above: Iterable[Guard] = ()) -> list[Guard]:
-    """An agent's own hooks, then those it inherits. A declaration that is both runs once."""
-    inherited = {_identity(g.hook): g for g in above if g.hook.inherit}
+def guards_in_force(
+    owner: Owner, above: Sequence[Guard] = (), policy: Iterable[Hook] = ()
+) -> list[Guard]:
+    """Return an agent's own hooks, then those that it inherits, then those of the policy.
+
+    A hook that is both its own and inherited runs once. A hook that also runs above keeps the
+    outermost owner, because parallel callees share that owner's lock.
+    """
+    inherited = {_identity(g.hook): g for g in above if g.hook.inherit and not g.from_policy}
+    imposed = {_identity(g.hook): g for g in above if g.from_policy}
     guards = []
     for hook in owner.agent.hooks:
-        # The outermost owner's lock is the one that parallel callees share.
         outer = inherited.pop(_identity(hook), None) if inherited else None
         guards.append(Guard(hook, outer.owner if outer else owner))
-    return guards + [replace(guard, inherited=True) for guard in inherited.values()]
+    guards += [replace(guard, inherited=True) for guard in inherited.values()]
+    for hook in policy:
+        outer = imposed.get(_identity(hook)) if imposed else None
+        guards.append(outer or Guard(hook, owner, from_policy=True))
+    return guards
 
 
 def _identity(hook: Hook) -> object:
-    """An `mm` inside the tree reads its files anew, and an edited hook is not the inherited one."""
+    """Return a key that an edit of the hook changes: a nested `mm` reads its files again."""
     return (
         hook.declaration,
         (hook.matcher and hook.matcher.source, hook.inherit),
-        (hook.command, hook.module and hook.module.digest, msgspec.json.encode(hook.config)),
-        (hook.read, hook.write, hook.timeout, hook.memory),
+        (hook.command, hook.python, hook.module and hook.module.digest),
+        msgspec.json.encode(hook.config),
+        (hook.read, hook.write, hook.timeout, hook.memory, hook.sandbox),
     )
 
 
 def subject_of(event: HookEvent, payload: Json) -> str | None:
-    """The name of the tool or the callee."""
+    """Return the name of the tool or the callee that the event is about."""
     if event.subject is None:
         return None
     return str(payload[event.subject]["name" if event.subject == "tool" else "agent"])
@@ -160,29 +182,3 @@ def matching(guards: Iterable[Guard], event: str, subject: str | None = None) ->
         if (hook := guard.hook).event == event
         and (hook.matcher is None or subject is None or hook.matcher.fits(subject))
     ]
-
-
-async def run_chain(
-    event: HookEvent,
-    payload: Json,
-    guards: Sequence[Guard],
-    call: Callable[[Guard, Json], Awaitable[Reply]],
-    on_run: Callable[[Run], object],
-) -> Verdict:
-    """Run the guards that match, in order. Their rewrites go into `payload`."""
-    verdict = Verdict(event, payload)
-    for guard in matching(guards, event.name, subject_of(event, payload)):
-        async with guard.owner.lock:
-            started, stderr, reply = time.perf_counter(), "", Reply()
-            try:
-                reply = await call(guard, payload)
-                outcome, reason = verdict.absorb(reply, guard.inherited), reply.reason
-            except ProcessError as error:
-                outcome, reason, stderr = "error", str(error), error.stderr
-        duration_ms = (time.perf_counter() - started) * 1000
-        run = Run(guard, outcome, reason, duration_ms, stderr, reply.notice, reply.halts)
-        verdict.weigh(run)
-        on_run(run)
-        if run.blocks:
-            break
-    return verdict

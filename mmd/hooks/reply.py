@@ -1,4 +1,4 @@
-"""What a hook may answer."""
+"""Read a hook's reply, and word the failures that every kind of hook can have."""
 
 from typing import Any
 
@@ -11,15 +11,18 @@ from mmd.messages import Json
 
 MAX_REPLY_BYTES = 16 << 20
 
+_TYPES = {"input": (dict, "an object"), "attachments": (list, "a list")}
 _decoder = msgspec.json.Decoder(dict[str, Any])
 
 
 class Finished(Struct, frozen=True):
-    """A run of a script or a module, before its output is read."""
+    """A finished run of a hook, before its output is parsed."""
 
     status: int
     stdout: bytes
     stderr: str
+    source: str = ""
+    """The file and line to blame for a bad reply, if the runner knows them."""
 
 
 class Reply(Struct, frozen=True):
@@ -28,13 +31,13 @@ class Reply(Struct, frozen=True):
     context: str = ""
     rewrites: Json = {}
     notice: str = ""
-    """For the user alone."""
+    """Text for the user, which no model sees."""
     halts: bool = False
     """Whether a denial ends the whole question."""
 
 
 def parse_reply(event: HookEvent, stdout: bytes) -> Reply:
-    """Raises `ProcessError`, which never quotes a value: it could be what a filter should hide."""
+    """Check and return a reply. A `ProcessError` quotes no value, since that could be a secret."""
     if not stdout.strip():
         return Reply()
     try:
@@ -45,7 +48,7 @@ def parse_reply(event: HookEvent, stdout: bytes) -> Reply:
         if key not in event.reply_keys:
             valid = ", ".join(event.reply_keys) or "nothing"
             raise ProcessError(f"answered with the key {key[:20]!r}; {event.name} takes {valid}")
-        expected, wording = (dict, "an object") if key == "input" else (str, "a string")
+        expected, wording = _TYPES.get(key, (str, "a string"))
         if value is not None and not isinstance(value, expected):
             raise ProcessError(f"answered with a value for {key} that is not {wording}")
     action = fields.get("action")
@@ -58,6 +61,10 @@ def parse_reply(event: HookEvent, stdout: bytes) -> Reply:
 
 def show_size(size: int) -> str:
     return f"{size / (1 << 20):.4g} MiB"
+
+
+def timed_out(seconds: float) -> str:
+    return f"timed out after {seconds:g} s"
 
 
 def out_of_memory(limit: int) -> str:

@@ -88,7 +88,13 @@ def _describe_guard(guard: Guard) -> Json:
         "event": hook.event,
         "name": hook.name,
         "matcher": hook.matcher and hook.matcher.source,
-        "runner": "wasm" if hook.module else "claude" if hook.claude else "script",
+        "runner": "wasm"
+        if hook.module
+        else "python"
+        if hook.python
+        else "claude"
+        if hook.claude
+        else "script",
         "origin": str(hook.origin),
         "inheritedFrom": guard.owner.agent.name if guard.inherited else None,
         "onError": "continue" if hook.skip_on_error else "fail",

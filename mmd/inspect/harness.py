@@ -11,14 +11,11 @@ from pathlib import PurePath
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mmd.clock import Clock
-from mmd.config.hook_events import EVENTS
 from mmd.config.values import FILE_TOOLS, Agent, Hook
 from mmd.errors import MmError, ToolError
 from mmd.events import Emit
-from mmd.hooks.chain import Guard, Owner, Run, Verdict, run_chain
-from mmd.hooks.reply import Reply
-from mmd.hooks.runners import prepare_hooks, run_hook
+from mmd.hooks.chain import Guard, Owner, Run, Verdict
+from mmd.hooks.supervisor import Supervisor
 from mmd.messages import Json
 from mmd.paths import relative_to
 from mmd.processes import ProcessEnv, Scope
@@ -32,27 +29,33 @@ class Trial(Struct, frozen=True):
     """The first hook that failed, even if `onError: continue` hid it from the verdict."""
 
 
+class _Watcher(Supervisor):
+    def __init__(self, env: ProcessEnv, payload: Json) -> None:
+        self._env = env
+        self._located = payload["tool"]["input"] if "path" in payload else None
+        self.failure: Run | None = None
+
+    def before_run(self, guard: Guard, payload: Json) -> None:
+        if "tool" in payload and payload["tool"]["input"] is not self._located:
+            _locate(payload, self._env)
+
+    def after_run(self, run: Run) -> None:
+        if run.outcome == "error":
+            self.failure = self.failure or run
+
+
 class Scratch(Struct, frozen=True):
     services: Services
     owner: Owner
 
     async def run(self, payload: Json, hooks: Sequence[Hook]) -> Trial:
         """Put an event before `hooks`, as if its session worked in the scratch folder."""
-        place, scope = self.owner.place, self.owner.scope
-        payload = _moved(payload, place.cwd)
-        tool = payload.get("tool")
-        located = tool["input"] if tool and "path" in payload else None
-
-        async def call(guard: Guard, payload: Json) -> Reply:
-            if tool and tool["input"] is not located:
-                _locate(payload, place)
-            return await run_hook(guard.hook, payload, place, scope, Clock(), self.services.wasm)
-
-        runs: list[Run] = []
+        payload = _moved(payload, self.owner.process_env.cwd)
+        watcher = _Watcher(self.owner.process_env, payload)
         owner = replace(self.owner, lock=asyncio.Lock())  # the caller decides what may overlap
         guards = [Guard(hook, owner) for hook in hooks]
-        verdict = await run_chain(EVENTS[payload["event"]], payload, guards, call, runs.append)
-        return Trial(verdict, next((run for run in runs if run.outcome == "error"), None))
+        verdict = await self.services.hooks.dispatch(payload, guards, watcher)
+        return Trial(verdict, watcher.failure)
 
 
 class HookHarness(Struct, frozen=True):
@@ -62,7 +65,7 @@ class HookHarness(Struct, frozen=True):
     emit: Emit
 
     async def compile(self, hooks: Sequence[Hook]) -> None:
-        await prepare_hooks(hooks, self.services.wasm, self.emit)
+        await self.services.hooks.prepare(hooks, self.emit)
 
     @asynccontextmanager
     async def scratch(self, agent: Agent, hooks: Sequence[Hook]) -> AsyncIterator[Scratch]:

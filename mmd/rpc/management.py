@@ -90,8 +90,8 @@ class Management:
             ],
             "warm": {
                 "agentFiles": services.loader.files(),
-                "modules": services.wasm.modules(),
-                "wasmWorkers": services.wasm.workers(),
+                "modules": services.hooks.wasm.modules(),
+                "wasmWorkers": services.hooks.wasm.workers(),
                 "mcpServers": services.mcp.servers(),
                 "callees": services.peers.commands(),
                 "localModels": services.models.local_models(),

@@ -1,15 +1,16 @@
 """Puts an event before a session's hooks, and tells the user and the trace what they did."""
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 
+from mmd.clock import Clock
 from mmd.config.hook_events import EVENTS
 from mmd.errors import Halted, Refused
 from mmd.events import HookRan
-from mmd.hooks.chain import Guard, Run, Verdict, run_chain, subject_of
-from mmd.hooks.reply import Reply
-from mmd.hooks.runners import run_hook
-from mmd.messages import Json
+from mmd.hooks.chain import Guard, Run, Verdict, subject_of
+from mmd.hooks.supervisor import Supervisor
+from mmd.messages import Json, Message
 from mmd.session.context import RunContext
 from mmd.session.report import HookRecord
 from mmd.store.records import GuardedEvent, Span
@@ -40,32 +41,55 @@ async def run_hooks(
         payload["asked"] = {"depth": session.lineage.depth}
     if not session.guards:
         return Verdict(event, payload)
-    spans: list[Span] = []
-
-    async def call(guard: Guard, payload: Json) -> Reply:
-        if refresh:
-            refresh(payload)
-        hook, owner, wasm = guard.hook, guard.owner, session.services.wasm
-        spans.append(context.start_span("hook", hook.name, event_name))
-        step = context.under(spans[-1])
-        if hook.module:
-            return await run_hook(hook, payload, owner.place, owner.scope, step.clock, wasm)
-        context.doing(f"hook {hook.name}")
-        async with context.tokens.issue(step, "hook", private=event.private) as token:
-            env = owner.place.with_env(token.env)
-            return await run_hook(
-                hook, payload, env, owner.scope, step.clock, wasm, sent_back=sent_back
-            )
-
-    def record(run: Run) -> None:
-        context.end_span(spans.pop(), run.outcome, run.reason)
-        _report(context, run, subject_of(event, payload))
-
+    supervisor = _SessionSupervisor(context, subject_of(event, payload), refresh, sent_back)
     try:
-        return await run_chain(event, payload, session.guards, call, record)
+        return await session.services.hooks.dispatch(payload, session.guards, supervisor)
     finally:
-        for span in spans:
-            context.end_span(span, "cancelled")
+        supervisor.end_open_span("cancelled")
+
+
+class _SessionSupervisor(Supervisor):
+    """Gives each run a span, and each script a token with which an `mm` joins the tree."""
+
+    def __init__(
+        self,
+        context: RunContext,
+        subject: str | None,
+        refresh: Callable[[Json], None] | None,
+        sent_back: bool,
+    ) -> None:
+        self._context = context
+        self._subject = subject
+        self._refresh = refresh
+        self.sent_back = sent_back
+        self._span: Span | None = None
+
+    def before_run(self, guard: Guard, payload: Json) -> None:
+        if self._refresh:
+            self._refresh(payload)
+        self._span = self._context.start_span("hook", guard.hook.name, guard.hook.event)
+
+    def after_run(self, run: Run) -> None:
+        self.end_open_span(run.outcome, run.reason)
+        _report(self._context, run, self._subject)
+
+    def end_open_span(self, outcome: str, reason: str | None = None) -> None:
+        if self._span:
+            self._context.end_span(self._span, outcome, reason)
+            self._span = None
+
+    @asynccontextmanager
+    async def script_run(self, guard: Guard) -> AsyncIterator[tuple[Clock, Mapping[str, str]]]:
+        assert self._span
+        step = self._context.under(self._span)
+        step.doing(f"hook {guard.hook.name}")
+        private = EVENTS[guard.hook.event].private
+        async with step.tokens.issue(step, "hook", private=private) as token:
+            yield step.clock, token.env
+
+    async def conversation(self) -> Sequence[Message]:
+        await self._context.session.load_history()
+        return self._context.session.history.messages
 
 
 def _report(context: RunContext, run: Run, subject: str | None) -> None:

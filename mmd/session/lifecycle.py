@@ -8,7 +8,6 @@ from contextlib import suppress
 from mmd.config.values import Agent, Callee
 from mmd.errors import MmError
 from mmd.hooks.chain import matching
-from mmd.hooks.runners import prepare_hooks
 from mmd.session.context import RunContext
 from mmd.session.hooks import raise_if_refused, run_hooks
 from mmd.session.model_choice import FALLBACK_MODEL
@@ -95,7 +94,7 @@ async def close(context: RunContext) -> None:
 
 
 async def _prepare(session: Session, agent: Agent) -> None:
-    await prepare_hooks(agent.hooks, session.services.wasm, session.tree.client.emit)
+    await session.services.hooks.prepare(agent.hooks, session.tree.client.emit)
     for notice in agent.notices:
         session.notify_once(notice)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from mmclient import contract
 from mmd.config.loader import Loader
 from mmd.config.values import Agent
-from mmd.hooks.wasm.pool import WasmPool
+from mmd.hooks.runners import HookRunners
 from mmd.models.pool import Models
 from mmd.peers.pool import PeerPool
 from mmd.session.tokens import new_token
@@ -24,7 +24,7 @@ class Services:
         """Gives an agent's tools that live in a layer above the turn: `ask_agent`."""
         self.loader = Loader()
         self.models = Models()
-        self.wasm = WasmPool()
+        self.hooks = HookRunners()
         self.mcp = McpPool()
         self.peers = PeerPool(new_token)
 
@@ -39,7 +39,7 @@ class Services:
 
     async def close(self) -> None:
         await asyncio.gather(
-            self.peers.close(), self.mcp.close(), self.wasm.close(), self.models.close()
+            self.peers.close(), self.mcp.close(), self.hooks.close(), self.models.close()
         )
         if "database" in vars(self):
             await self.database.close()

@@ -6,7 +6,7 @@ import pytest
 
 from mmd.config.hook_events import EVENTS
 from mmd.hooks.reply import MAX_REPLY_BYTES
-from mmd.hooks.wasm import cache, crew, pool
+from mmd.hooks.wasm import cache, pool, worker_pool
 from tests.support import ROOT, call, calls
 from tests.support.docs import DOCS, broken_links, examples, follow
 from tests.support.peers import ask
@@ -97,8 +97,8 @@ def test_the_reference_has_the_table_of_events():
 def test_the_reference_has_the_bounds_of_modules():
     bounds = [
         f"together | {MAX_REPLY_BYTES >> 20} MiB",
-        f"up to {crew.MAX_WORKERS} when",
-        f"after {crew.IDLE_SECONDS} s idle",
+        f"up to {worker_pool.MAX_WORKERS} when",
+        f"after {worker_pool.IDLE_SECONDS} s idle",
         f"{pool.MAX_MODULES}, and {pool.MAX_MODULE_BYTES >> 20} MiB",
         f"{cache.MAX_DISK_FILES} files, and {cache.MAX_DISK_BYTES >> 30} GiB",
     ]

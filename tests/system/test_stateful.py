@@ -146,7 +146,7 @@ def _listen(client):
 
 
 def spinning_workers(mm):
-    states = (Path(f"/proc/{pid}/stat") for pid in children(mm, "mmd.hooks.wasm.sandbox"))
+    states = (Path(f"/proc/{pid}/stat") for pid in children(mm, "mmd.hooks.wasm.worker_main"))
     with suppress(OSError):
         return [state for state in states if ") R " in state.read_text()]
     return True

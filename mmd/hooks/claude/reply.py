@@ -1,6 +1,7 @@
-"""What a Claude Code hook's exit status and output come to."""
+"""Turn a Claude Code hook's exit status and output into a reply."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from mmd.processes import describe_exit
 _BLOCK = 2
 _TEXT_IS_CONTEXT = ("UserPromptSubmit", "SessionStart")
 _DECISIONS = {"approve": "allow", "block": "deny"}
+_FILE_NAME = re.compile(r"(?<![\w.-])\w[\w.-]*(?![\w./-])")
 _LOST_DECISION = re.compile(r'"(permissionDecision|decision|hookSpecificOutput)"\s*:')
 
 
@@ -44,7 +46,7 @@ class _Output(Struct, frozen=True, rename="camel"):
 
     @property
     def verdict(self) -> tuple[str | None, str]:
-        """The action and its reason. Of two forms that disagree, a refusal holds."""
+        """The action and its reason. If the old and the new form disagree, a refusal wins."""
         specific = self.hook_specific_output
         if specific.permission_decision and self.decision != "block":
             return specific.permission_decision, specific.permission_decision_reason or ""
@@ -52,8 +54,27 @@ class _Output(Struct, frozen=True, rename="camel"):
         return _DECISIONS.get(self.decision or ""), reason or ""
 
 
+def require_started(command: Sequence[str], finished: Finished) -> None:
+    """Raise `ProcessError` if status 2 came from an interpreter that could not load the script.
+
+    Python, sh, Perl, awk, jq and uv all use that status then, which would read as a block.
+    """
+    if finished.status != _BLOCK:
+        return
+    names = "|".join(map(re.escape, _FILE_NAME.findall(" ".join(command))))
+    name = rf"(?<![\w.-])(?:{names})"
+    complaints = (
+        rf"(?:can't|cannot|could not) open[^\n]*{name}['\"`: ]",
+        rf"failed to spawn[^\n]*{name}`",
+        rf"{name}: (?:no such file|permission denied)",
+        rf"{name}: (?:-c: )?(?:line )?\d+: (?:syntax error|unexpected EOF)",
+    )
+    if names and re.search("|".join(complaints), finished.stderr, re.IGNORECASE):
+        raise ProcessError("could not load its script, and exited with status 2")
+
+
 def read_reply(handler: ClaudeHandler, tool: str, finished: Finished) -> Reply:
-    """Raises `ProcessError` wherever Claude Code would report an error and go ahead."""
+    """Return the reply. Raises `ProcessError` where Claude Code would warn and go ahead."""
     text = finished.stdout.decode(errors="replace").strip()
     if finished.status == _BLOCK:
         output = _Output()
@@ -76,7 +97,7 @@ def read_reply(handler: ClaudeHandler, tool: str, finished: Finished) -> Reply:
 
 
 def _parse(text: str, event: str) -> _Output | None:
-    """None for plain text."""
+    """Return the JSON output, or None for plain text."""
     try:
         fields = msgspec.json.decode(text, type=Json)
     except (msgspec.DecodeError, RecursionError):

@@ -1,4 +1,4 @@
-"""Runs a Claude Code command hook: its input and environment, around the script runner."""
+"""Give a Claude Code command hook its input and environment, and run it as a script."""
 
 import hashlib
 import os
@@ -14,7 +14,8 @@ from mmd.config.claude_names import SOURCES, tool_names
 from mmd.config.values import FILE_TOOLS, ClaudeHandler
 from mmd.errors import ProcessError
 from mmd.hooks.claude import tools
-from mmd.hooks.claude.reply import read_reply
+from mmd.hooks.claude.reply import read_reply, require_started
+from mmd.hooks.claude.transcript import transcript_file
 from mmd.hooks.reply import Reply
 from mmd.hooks.script import Script
 from mmd.messages import Json, join
@@ -22,10 +23,8 @@ from mmd.messages import Json, join
 _PLACEHOLDER = re.compile(r"\$\{(CLAUDE_\w+)\}")
 
 
-async def run_handler(
-    handler: ClaudeHandler, payload: Json, script: Script, sent_back: bool
-) -> Reply:
-    """`sent_back` is whether a hook has already turned down an answer to this question."""
+async def run_handler(handler: ClaudeHandler, payload: Json, script: Script) -> Reply:
+    """Translate an event for a Claude Code hook, run the hook, and translate its reply."""
     call = _Call(handler, payload, script)
     match handler.event:
         case "PreToolUse":
@@ -35,22 +34,30 @@ async def run_handler(
         case "UserPromptSubmit":
             return await call.ask({"prompt": payload["prompt"]})
         case "Stop":
-            fields = {"stop_hook_active": sent_back, "last_assistant_message": payload["answer"]}
-            return await call.ask(fields | {"background_tasks": [], "session_crons": []})
+            fields = {
+                "stop_hook_active": script.supervisor.sent_back,
+                "last_assistant_message": payload["answer"],
+                "background_tasks": [],
+                "session_crons": [],
+            }
+            return await call.ask(fields)
     return await call.at_start() if payload["source"] in handler.sources else Reply()
 
 
 class _Call:
     def __init__(self, handler: ClaudeHandler, payload: Json, script: Script) -> None:
-        self._handler, self._payload, self._script = handler, payload, script
+        self._handler = handler
+        self._payload = payload
+        self._script = script
+        process_env = script.guard.owner.process_env
         self._tool: Json = payload.get("tool", {})
-        self._home = script.place.env.get("HOME") or os.path.expanduser("~")
-        self._env = {"CLAUDE_PROJECT_DIR": handler.project_dir or script.place.cwd}
+        self._home = process_env.env.get("HOME") or os.path.expanduser("~")
+        self._env = {"CLAUDE_PROJECT_DIR": handler.project_dir or process_env.cwd}
         if root := handler.plugin_root:
             self._env |= {"CLAUDE_PLUGIN_ROOT": root, "CLAUDE_PLUGIN_DATA": _plugin_data(root)}
 
     def paths(self) -> list[str | None]:
-        """A file's absolute path as the model wrote it, then the real one if that differs."""
+        """Return a file's absolute path as the model wrote it, and the real one if it differs."""
         written = self._tool["input"].get("path")
         if self._tool["name"] not in FILE_TOOLS or not isinstance(written, str):
             return [None]
@@ -59,7 +66,7 @@ class _Call:
         return list(dict.fromkeys([named, self._payload.get("path", named)]))
 
     async def before_tool(self) -> Reply:
-        """A guard must hold for both names of a file that is reached through a link."""
+        """Run the hook on each name of a file that is reached through a link."""
         for path in self.paths():
             reply = await self.about_tool(path)
             if reply.action in ("deny", "ask") or reply.rewrites:
@@ -103,23 +110,27 @@ class _Call:
         payload = self._payload
         event = {
             "session_id": payload["sessionId"],
-            "transcript_path": os.devnull,
             "cwd": payload["cwd"],
             "permission_mode": "default",
             "hook_event_name": self._handler.event,
         }
         if "asked" in payload:
             event |= {"agent_id": payload["sessionId"], "agent_type": payload["agent"]}
-        stdin = msgspec.json.encode(event | fields)
-        finished = await self._script.execute(stdin, self._command(), self._env)
+        command = self._command()
+        messages = await self._script.supervisor.conversation()
+        async with transcript_file(messages, payload) as transcript:
+            stdin = msgspec.json.encode(event | {"transcript_path": transcript} | fields)
+            finished = await self._script.execute(stdin, command, self._env)
         try:
+            require_started(command, finished)
             return read_reply(self._handler, self._tool.get("name", ""), finished)
         except ProcessError as error:
             error.stderr = finished.stderr
             raise
 
     def _command(self) -> list[str]:
-        line, args = self._script.hook.command or "", self._handler.args
+        line = self._script.guard.hook.command or ""
+        args = self._handler.args
         if args is None:
             return [f"/bin/{self._handler.shell}", "-c", line]
         return [

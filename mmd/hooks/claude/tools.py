@@ -1,4 +1,4 @@
-"""Tool inputs and results in Claude Code's shapes, and back."""
+"""Convert tool inputs and results to Claude Code's shapes, and back."""
 
 import json
 from contextlib import suppress
@@ -12,7 +12,7 @@ _THEIR_FIELDS = {
     "bash": {"command": "command", "timeout": "timeout"},
     "read": {"path": "file_path", "offset": "offset", "limit": "limit"},
     "write": {"path": "file_path", "content": "content"},
-    "edit": {"path": "file_path", "old": "old_string", "new": "new_string"},
+    "edit": {"path": "file_path", "old": "old_string", "new": "new_string", "all": "replace_all"},
     RELAY_TOOL: {"agent": "subagent_type", "prompt": "prompt", "with_context": "with_context"},
 }
 
@@ -27,20 +27,22 @@ def their_input(tool: str, ours: Json, path: str | None) -> Json:
         with suppress(ValueError, TypeError, OverflowError):
             theirs["timeout"] = round(float(theirs["timeout"]) * 1000)
     if tool == "edit":
-        theirs["replace_all"] = False
+        theirs.setdefault("replace_all", False)
     if tool == RELAY_TOOL:
         theirs["description"] = f"Ask {ours.get('agent')}"
     return theirs
 
 
 def our_input(tool: str, theirs: Json) -> Json:
-    """Raises `ProcessError` if the hook asks for something that mm's tool cannot do."""
+    """Convert a rewritten input back. Raises `ProcessError` if mm's tool cannot do it."""
     if not (fields := _THEIR_FIELDS.get(tool)):
         return theirs
     for name, value in theirs.items():
         if value and name not in (*fields.values(), "description"):
             raise ProcessError(f"set {name[:40]} in updatedInput, which mm's {tool} does not have")
     ours = {key: theirs[name] for key, name in fields.items() if name in theirs}
+    if ours.get("all") is False:  # the default, which `their_input` filled in
+        del ours["all"]
     if isinstance(ours.get("timeout"), int | float):
         with suppress(OverflowError):  # the tool refuses it as it is
             ours["timeout"] /= 1000
@@ -59,7 +61,7 @@ def their_response(tool: str, output: str, path: str | None) -> Any:
 
 
 def our_output(tool: str, response: Any) -> str:
-    """Where Claude Code ignores a wrong shape, mm fails, since a filter must not leak."""
+    """Convert a rewritten result back. A wrong shape is an error, or a filter could leak."""
     match tool, response:
         case _, str():
             return response

@@ -5,6 +5,7 @@ import asyncio
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Self
 
 from pydantic_monty import (
@@ -20,7 +21,7 @@ from pydantic_monty import (
 from mmd.config.values import Hook, PythonSource
 from mmd.errors import ConfigError, ProcessError
 from mmd.hooks.folders import open_folders
-from mmd.hooks.reply import MAX_REPLY_BYTES, Finished, out_of_memory, show_size
+from mmd.hooks.reply import MAX_REPLY_BYTES, Finished, out_of_memory, show_size, timed_out
 from mmd.paths import is_within
 from mmd.processes import Tail
 
@@ -69,6 +70,7 @@ class Interpreter:
     async def run(self, hook: Hook, stdin: bytes, cwd: str) -> Finished:
         """Call `hook(event)`, and return its reply as JSON. Raises `ProcessError`."""
         assert hook.python
+        where = _locate_hook(hook.python)
         printed = CollectString(MAX_REPLY_BYTES)
         limits = ResourceLimits(
             max_feed_duration_secs=hook.timeout,
@@ -90,19 +92,20 @@ class Interpreter:
                         cwd="/",
                     )
         except TimeoutError:
-            raise ProcessError(_timed_out(hook), _tail(printed.output)) from None
+            raise ProcessError(
+                f"{timed_out(hook.timeout)} at {where}", _tail(printed.output)
+            ) from None
         except MontyRuntimeError as error:
             raise _explain(hook, error, printed.output) from None
         except (MontyError, RuntimeError) as error:
             raise ProcessError("lost its worker, which crashed or was killed", str(error)) from None
         if len(reply) > MAX_REPLY_BYTES:
-            raise ProcessError(f"returned more than {show_size(MAX_REPLY_BYTES)}")
+            raise ProcessError(f"returned more than {show_size(MAX_REPLY_BYTES)} at {where}")
         if reply != "null" and not reply.startswith("{"):
-            where = _locate_hook(hook.python)
             raise ProcessError(
                 f"returned neither a dict nor None at {where}", _tail(printed.output)
             )
-        return Finished(0, b"" if reply == "null" else reply.encode(), _tail(printed.output))
+        return Finished(0, b"" if reply == "null" else reply.encode(), _tail(printed.output), where)
 
     async def _try(self, snippet: str) -> MontySyntaxError | MontyRuntimeError | None:
         try:
@@ -118,6 +121,7 @@ class Interpreter:
 def _imports(code: PythonSource) -> list[ast.Import | ast.ImportFrom]:
     try:
         tree = ast.parse(code.source)
+        compile(tree, code.file, "exec", dont_inherit=True)  # finds a stray `break`, for one
     except SyntaxError as error:
         raise ConfigError(f"{_locate(code, error.lineno or 1)}: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError) as error:
@@ -158,24 +162,21 @@ def _explain(hook: Hook, error: MontyRuntimeError, printed: str) -> ProcessError
     where = _locate(hook.python, lines[-1]) if lines else _locate_hook(hook.python)
     match error.exception():
         case TimeoutError():
-            failure = _timed_out(hook)
-        case MemoryError() if "print" in str(error):
+            failure = timed_out(hook.timeout)
+        case MemoryError() if f"> {MAX_REPLY_BYTES} bytes" in str(error) and printed:
             failure = f"printed more than {show_size(MAX_REPLY_BYTES)}"
         case MemoryError():
             failure = out_of_memory(hook.memory)
-        case exception:
-            failure = f"raised {type(exception).__name__}"
+        case _:
+            failure = f"raised {error.display('type-msg').partition(':')[0]}"
     return ProcessError(f"{failure} at {where}", _tail(f"{printed}{error.display('type-msg')}"))
-
-
-def _timed_out(hook: Hook) -> str:
-    return f"timed out after {hook.timeout:g} s"
 
 
 def _locate(code: PythonSource, line: int) -> str:
     return f"{code.file}:{code.first_line + line - 1}"
 
 
+@lru_cache
 def _locate_hook(code: PythonSource) -> str:
     definition = _DEFINITION.search(code.source)
     return _locate(code, code.source.count("\n", 0, definition.start() if definition else 0) + 1)

@@ -12,7 +12,7 @@ import msgspec
 
 from mmclient import platform
 from mmd.errors import ProcessError
-from mmd.hooks.reply import MAX_REPLY_BYTES, Finished, out_of_memory, show_size
+from mmd.hooks.reply import MAX_REPLY_BYTES, Finished, out_of_memory, show_size, timed_out
 from mmd.hooks.wasm.cache import MachineCode
 from mmd.hooks.wasm.fork_server import ForkServer
 from mmd.hooks.wasm.protocol import DONE, MAX_PACKET_BYTES, Job
@@ -125,7 +125,7 @@ class Worker:
 
     def _time_out(self, timeout: float) -> None:
         if self._is_running():
-            self.kill(f"timed out after {timeout:g} s")
+            self.kill(timed_out(timeout))
 
     def _is_running(self) -> bool:
         if not self._outcome.done():
