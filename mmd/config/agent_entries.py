@@ -43,7 +43,7 @@ def read_server(name: str, entry: McpEntry) -> McpServer:
     if entry.url and not entry.url.startswith("${"):
         scalars.check_url(entry.url, node.at("url"))
     scalars.check_headers(entry.headers, node.at("headers"))
-    if command and "/" in command and not command.startswith("${"):
+    if command and "/" in command and not command.startswith("$"):
         command = scalars.file_path(command, node)
     return McpServer(
         name=name,

@@ -15,7 +15,7 @@ from mmd.policy.shell import read_line
 
 ApprovedBy = Literal["user", "session", "rule", "hook", "yolo", "default"]
 
-_NO_RULES = RuleSet((), Folders("/", "/"))
+NO_RULES = RuleSet((), Folders("/", "/"))
 _MAX_ADVISED_CHARACTERS = 200
 
 
@@ -34,7 +34,7 @@ INSIDE_SANDBOX = Grant("every command and file change inside the sandbox")
 class Permissions(Struct, frozen=True):
     """All that bears on one agent's calls, its hooks aside."""
 
-    allow: RuleSet = _NO_RULES
+    allow: RuleSet = NO_RULES
     ask: Sequence[RuleSet] = ()
     deny: Sequence[RuleSet] = ()
     """Like `ask`: the agent's own, its callers' and the policy's."""

@@ -31,7 +31,7 @@ class RuleSet:
 
     def __init__(self, rules: Iterable[Rule], folders: Folders) -> None:
         self.rules = tuple(rules)
-        self._folders = folders
+        self.folders = folders
         self._by_tools: dict[tuple[str, ...], _ToolRules] = {}
 
     def covers(self, call: Call, *, patterned: bool = False, exact: bool = False) -> bool:
@@ -87,7 +87,7 @@ class RuleSet:
     def _for(self, tools: tuple[str, ...]) -> "_ToolRules":
         if tools not in self._by_tools:
             rules = [r for r in self.rules if any(fnmatchcase(tool, r.tool) for tool in tools)]
-            self._by_tools[tools] = _ToolRules(rules, self._folders)
+            self._by_tools[tools] = _ToolRules(rules, self.folders)
         return self._by_tools[tools]
 
 
