@@ -32,13 +32,20 @@ _NO_CREDENTIALS = re.compile(
 )
 
 
-class _Arguments(Struct):
+class BashArguments(Struct):
     command: str
     timeout: Annotated[float, Meta(ge=0)] = 0
 
+    def __post_init__(self) -> None:
+        if not self.command.strip():
+            raise ToolError("`command` is empty")
+        if "\0" in self.command:
+            raise ToolError("`command` holds a NUL character, which a shell cannot take")
+        _check_timeout(self.timeout)
+
 
 class Bash:
-    spec = describe("bash", "Run a shell command. timeout is in seconds.", _Arguments)
+    spec = describe("bash", "Run a shell command. timeout is in seconds.", BashArguments)
 
     def __init__(self, scope: Scope, environment: CommandEnvironment, emit: Emit) -> None:
         self._scope = scope
@@ -47,12 +54,7 @@ class Bash:
         self._told_of: set[str] = set()
 
     def plan(self, arguments: Json) -> Action:
-        given = parse(arguments, _Arguments)
-        if not given.command.strip():
-            raise ToolError("`command` is empty")
-        if "\0" in given.command:
-            raise ToolError("`command` holds a NUL character, which a shell cannot take")
-        _check_timeout(given.timeout)
+        given = parse(arguments, BashArguments)
         check_working_directory(self._environment.client)
         return Action(
             title=given.command,
@@ -63,7 +65,7 @@ class Bash:
             changes_files=True,
         )
 
-    async def _run(self, given: _Arguments, invocation: Invocation) -> Output:
+    async def _run(self, given: BashArguments, invocation: Invocation) -> Output:
         seconds = given.timeout or DEFAULT_TIMEOUT_SECONDS
         env = self._environment.cleaned.with_env(invocation.env)
         excerpt = Excerpt()

@@ -25,28 +25,39 @@ from mmd.tools.text import (
 )
 from mmd.tools.workspace import Target, Version, Workspace
 
+MAX_PATH_CHARACTERS = 4096
 _MISSING = "there is no such file"
 
 _Count = Annotated[int, Meta(ge=0)]
 
 
-class _ReadArguments(Struct):
+class _FileArguments(Struct):
     path: str
+
+    def __post_init__(self) -> None:
+        if not self.path or "\0" in self.path or len(self.path) > MAX_PATH_CHARACTERS:
+            raise ToolError("`path` is not the name of a file")
+
+
+class ReadArguments(_FileArguments):
     offset: _Count = 0
     limit: _Count = 0
     column: _Count = 0
 
 
-class _WriteArguments(Struct):
-    path: str
+class WriteArguments(_FileArguments):
     content: str
 
 
-class _EditArguments(Struct):
-    path: str
+class EditArguments(_FileArguments):
     old: str
     new: str
     all: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.old:
+            raise ToolError("`old` is empty. To create a file, use write")
 
 
 @contextmanager
@@ -60,7 +71,7 @@ def _naming(target: Target) -> Iterator[None]:
 
 class Read:
     spec = describe(
-        "read", "Read a text file or an image. offset and limit count lines.", _ReadArguments
+        "read", "Read a text file or an image. offset and limit count lines.", ReadArguments
     )
 
     def __init__(self, workspace: Workspace, *, skills_only: bool = False) -> None:
@@ -68,7 +79,7 @@ class Read:
         self._skills_only = skills_only
 
     def plan(self, arguments: Json) -> Action:
-        given = parse(arguments, _ReadArguments)
+        given = parse(arguments, ReadArguments)
         target = self._workspace.locate("read", given.path)
         if self._skills_only and not self._workspace.is_in_a_skill(target):
             raise ToolError("this agent can read only the files of its skills")
@@ -82,7 +93,7 @@ class Read:
             harmless=target.call.harmless,
         )
 
-    async def _run(self, target: Target, given: _ReadArguments, _: Invocation) -> Output:
+    async def _run(self, target: Target, given: ReadArguments, _: Invocation) -> Output:
         with _naming(target):
             content = await self._workspace.load_text_or_image(target)
             if isinstance(content, Image):
@@ -176,13 +187,13 @@ def _summarise(name: str, old: str | None, rewrite: _Rewrite) -> str:
 
 
 class Write:
-    spec = describe("write", "Create a file, or replace one that you have read.", _WriteArguments)
+    spec = describe("write", "Create a file, or replace one that you have read.", WriteArguments)
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
     def plan(self, arguments: Json) -> Action:
-        given = parse(arguments, _WriteArguments)
+        given = parse(arguments, WriteArguments)
         target = self._workspace.locate("write", given.path)
 
         def rewrite(text: str | None) -> _Rewrite:
@@ -204,16 +215,14 @@ class Edit:
     spec = describe(
         "edit",
         "In a file, replace the text old, found once, by new. all replaces every match.",
-        _EditArguments,
+        EditArguments,
     )
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
     def plan(self, arguments: Json) -> Action:
-        given = parse(arguments, _EditArguments)
-        if not given.old:
-            raise ToolError("`old` is empty. To create a file, use write")
+        given = parse(arguments, EditArguments)
         target = self._workspace.locate("edit", given.path)
 
         def rewrite(text: str | None) -> _Rewrite:

@@ -30,7 +30,7 @@ _SKILLS_INTRODUCTION = "Skills. When one fits the task, first read its file, the
 
 class Project(Struct, frozen=True):
     folders: tuple[str, ...] = ()
-    """From the repository's root down to the working directory. None without `projectContext`."""
+    """From the repository's root down to the working directory. Empty without `projectContext`."""
     instructions: str = ""
     """For the system prompt: the guides of those folders and of the user, and the skills."""
     skills: Mapping[str, Skill] = {}
@@ -42,32 +42,37 @@ class Project(Struct, frozen=True):
         return tuple(skill.folder for skill in self.skills.values())
 
 
-async def load_project(agent: Agent, env: ProcessEnv, is_top: bool) -> Project:
+async def load_project(agent: Agent, env: ProcessEnv, *, is_top: bool) -> Project:
     """Read an agent's guides and skills. Without `projectContext` it gets only its own skills."""
-    has_context = is_top if agent.project_context is None else agent.project_context
+    has_context = _has_context(agent, is_top)
     if not has_context and not agent.skills:
         return Project()
-    folders = _down_from_the_repository(os.path.realpath(env.cwd))
-    guides: list[str] = []
-    skill_sources = list(agent.skills)
-    if has_context:
-        user_folder = config_dir(env.env)
-        guides += filter(None, map(_find_guide, dict.fromkeys([user_folder, *folders])))
-        if agent.tools:
-            usual = [f"{folder}/{name}" for folder in folders[::-1] for name in _SKILL_FOLDERS]
-            skill_sources += filter(_exists, [*usual, f"{user_folder}/skills"])
-    covered = tuple(folders) if has_context else ()
-    if not guides and not skill_sources:
+    folders = _down_from_the_repository(env.cwd)
+    covered = folders if has_context else ()
+    guide_folders = dict.fromkeys([config_dir(env.env), *folders]) if has_context else {}
+    guides = list(filter(None, map(_find_guide, guide_folders)))
+    sources = _skill_sources(agent, env, covered)
+    if not guides and not sources:
         return Project(covered)
 
     def read() -> Project:
         problems: list[str] = []
         paragraphs = [_read_guide(path, folders[0], problems.append) for path in guides]
-        skills = find_skills(skill_sources, folders[0], problems.append)
-        instructions = join(*paragraphs, _list_skills(skills, folders[-1]))
+        skills = find_skills(sources, folders[0], problems.append)
+        instructions = join(*paragraphs, _list_skills(skills, env.cwd))
         return Project(covered, instructions, skills, _as_notices(problems))
 
     return await asyncio.to_thread(read)
+
+
+async def load_user_skills(agent: Agent, env: ProcessEnv) -> Mapping[str, Skill]:
+    """Return the skills of a top agent that `/NAME` runs. `load_project` reports faulty ones."""
+    folders = _down_from_the_repository(env.cwd)
+    sources = _skill_sources(agent, env, folders if _has_context(agent, is_top=True) else ())
+    if not sources:
+        return {}
+    skills = await asyncio.to_thread(find_skills, sources, folders[0], lambda _: None)
+    return {name: skill for name, skill in skills.items() if skill.for_user}
 
 
 class SubfolderGuides:
@@ -103,13 +108,25 @@ def _exists(path: str) -> bool:
     return os.access(path, os.F_OK)  # quicker than `os.path.exists`, which raises inside
 
 
-def _down_from_the_repository(cwd: str) -> list[str]:
+def _has_context(agent: Agent, is_top: bool) -> bool:
+    return is_top if agent.project_context is None else agent.project_context
+
+
+def _skill_sources(agent: Agent, env: ProcessEnv, folders: Sequence[str]) -> list[str]:
+    """Return the places to look for skills, from the highest precedence down."""
+    if not folders or not agent.tools:
+        return list(agent.skills)
+    in_project = [f"{folder}/{name}" for folder in reversed(folders) for name in _SKILL_FOLDERS]
+    return [*agent.skills, *filter(_exists, [*in_project, f"{config_dir(env.env)}/skills"])]
+
+
+def _down_from_the_repository(cwd: str) -> tuple[str, ...]:
     """Return the folders from the root of the git repository to `cwd`; outside one, `cwd`."""
-    folders = [cwd]
+    folders: tuple[str, ...] = (cwd,)
     while not _exists(f"{folders[0]}/.git"):
         if not (parent := folders[0].rpartition("/")[0]):
-            return [cwd]
-        folders.insert(0, parent)
+            return (cwd,)
+        folders = (parent, *folders)
     return folders
 
 

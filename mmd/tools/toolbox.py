@@ -6,17 +6,25 @@ from msgspec import Struct
 
 from mmd.config.values import Agent, McpServer
 from mmd.events import Emit, Notice
-from mmd.messages import join
+from mmd.messages import Json, join
 from mmd.processes import ProcessEnv, Scope
+from mmd.tools.arguments import parse
 from mmd.tools.base import Editor, Tool
-from mmd.tools.bash import Bash
+from mmd.tools.bash import Bash, BashArguments
 from mmd.tools.environment import CommandEnvironment
-from mmd.tools.files import Edit, Read, Write
+from mmd.tools.files import Edit, EditArguments, Read, ReadArguments, Write, WriteArguments
 from mmd.tools.mcp.launch import plan_launch
 from mmd.tools.mcp.pool import McpPool
 from mmd.tools.mcp.tools import Server, open_mcp_tools
 from mmd.tools.project import load_project
 from mmd.tools.workspace import Workspace
+
+_ARGUMENT_TYPES: dict[str, type[Struct]] = {
+    "bash": BashArguments,
+    "read": ReadArguments,
+    "write": WriteArguments,
+    "edit": EditArguments,
+}
 
 
 class Toolbox(Struct, frozen=True):
@@ -32,20 +40,26 @@ class Toolbox(Struct, frozen=True):
                 server.pool.retire(server.launch)
 
 
+def check_arguments(tool: str, arguments: Json) -> None:
+    """Raise `ToolError` if a built-in tool would refuse these arguments in any session."""
+    if tool in _ARGUMENT_TYPES:
+        parse(arguments, _ARGUMENT_TYPES[tool])
+
+
 async def open_toolbox(
     agent: Agent,
     env: ProcessEnv,
     scope: Scope,
     *,
+    is_top: bool,
     mcp: McpPool,
     extra_servers: Sequence[McpServer],
-    project_context: bool,
     hidden_variables: Collection[str],
     editor: Editor | None,
     emit: Emit,
 ) -> Toolbox:
     """Open an agent's tools. A server that fails is a notice; an unset `${VAR}` is an error."""
-    project = await load_project(agent, env, project_context)
+    project = await load_project(agent, env, is_top=is_top)
     for notice in project.notices:
         emit(Notice(notice))
     environment = CommandEnvironment(env, hidden_variables, agent.pass_env)

@@ -3,7 +3,9 @@
 import json
 import re
 import shutil
+from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -28,7 +30,23 @@ def test_the_model_gets_both_outputs_and_a_failing_status(mm, use):
 def test_the_default_prompt_and_tools_are_short(use):
     request = use.request()
     assert list(request.tools) == ["bash", "read", "write", "edit"]
-    assert len(request.system) + len(json.dumps(request.body["tools"])) < 2500
+    assert "software engineer" in request.system
+    assert len(request.system.encode()) < 2000
+    assert len(json.dumps(request.body["tools"])) < 1500
+
+
+def test_every_agent_with_bash_is_told_its_surroundings(mm, model):
+    zone = "Pacific/Kiritimati"
+    days = {datetime.now(ZoneInfo(zone)).date()}
+    use = ToolUser(mm, model, mm.agent(systemPrompt="Be terse."), env={"TZ": zone})
+    system = use.request().system
+    days.add(datetime.now(ZoneInfo(zone)).date())
+    assert system.startswith("Be terse.\n")
+    assert all(fact in system for fact in (str(mm.cwd), "Linux", "`cd`"))
+    assert any(str(day) in system for day in days)
+    assert use.request().system == system
+    reader = mm.agent(systemPrompt="Be terse.", tools=["read"])
+    assert ToolUser(mm, model, reader).request().system == "Be terse."
 
 
 def test_secrets_are_left_out_unless_passed(mm, model):
