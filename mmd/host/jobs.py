@@ -10,6 +10,7 @@ from mmd.relay.relay import relay
 from mmd.session.context import RunContext
 from mmd.session.report import Answer
 from mmd.session.tokens import CallToken
+from mmd.tools.project import load_user_skills
 from mmd.turn.loop import Question, add_question, answer, filter_question
 
 
@@ -33,6 +34,10 @@ async def take_prompt(
         return await _ask_by_command(context, name.removeprefix(commands.ASK_PREFIX), argument)
     if name in commands.COMMANDS and token is None:
         return await commands.run(context, name, argument)
+    if name and token is None:
+        skills = await load_user_skills(context.session.agent, context.session.process_env)
+        if name in skills:
+            prompt = replace(prompt, text=await skills[name].prompt(argument))
     if token and token.holder != "callee":  # the relay to a callee is counted already
         token.context.budget.start_relay(context.session.lineage.depth)
     async with context.turn() as turn:

@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Struct
 
 from mmclient.text import hook_list
-from mmd.config.values import Agent
 from mmd.errors import ToolError
 from mmd.events import AcpEvent, CallEnded, Event, Notice, Progress
 from mmd.jsonrpc import Disconnected, Peer, RpcError
@@ -70,7 +69,7 @@ class Presenter:
         early, self._early = self._early, []
         for event in early:
             self.emit(event)
-        self.advertise(session.agent)
+        self.advertise(session)
 
     def held_notices(self) -> list[str]:
         """Return what a session that failed to open had to say."""
@@ -85,9 +84,9 @@ class Presenter:
         if lines := hook_list(runs):
             self.spell_out("\n".join(f"- {line}" for line in lines))
 
-    def advertise(self, agent: Agent) -> None:
+    def advertise(self, session: Session) -> None:
         if self._hello.stream:
-            self._update(updates.commands_of(agent))
+            self._update(updates.commands_of(session.agent, session.skills.values()))
 
     def update_options(self, options: Json) -> None:
         self._update({"sessionUpdate": "config_option_update", **options})

@@ -192,13 +192,14 @@ class SessionMethods:
         """Wait until the turn ends or the client detaches, and answer as ACP's prompt does."""
         session = attachment.runner.session
         agent, model = session.agent, session.model_choice
+        skills = session.skills
         awaited: list[asyncio.Future[Any]] = [turn.task, attachment.detached]
         await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
         if attachment.detached.done():
             left = {"detached": True, "sessionId": session.id}
             return {"stopReason": "end_turn", "_meta": {"mm": left}}
-        if session.agent is not agent:  # it was reloaded
-            attachment.presenter.advertise(session.agent)
+        if session.agent is not agent or session.skills != skills:  # it was reloaded
+            attachment.presenter.advertise(session)
         if session.model_choice != model and self._connection.is_editor:
             attachment.presenter.update_options(self._options(attachment))
         return _response(attachment, turn.task.result())

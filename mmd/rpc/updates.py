@@ -20,6 +20,7 @@ from mmd.events import (
 from mmd.host.commands import ASK_PREFIX, COMMANDS
 from mmd.messages import AssistantMessage, Entry, Json, ToolResult, UserMessage, excerpt
 from mmd.session.history import INTERRUPTED
+from mmd.tools.skills import Skill
 
 
 def of_event(event: Event) -> Json | None:
@@ -69,12 +70,17 @@ def of_history(entries: Iterable[Entry]) -> Iterator[Json | None]:
         yield of_event(CallEnded(call_id, True, INTERRUPTED))
 
 
-def commands_of(agent: Agent) -> Json:
+def commands_of(agent: Agent, skills: Iterable[Skill]) -> Json:
     asks = [
         (ASK_PREFIX + callee.name, callee.description or f"Ask {callee.name}", "question")
         for callee in agent.callees.values()
     ]
     others = [(name, command.description, command.hint) for name, command in COMMANDS.items()]
+    others += [
+        (skill.name, skill.description, skill.hint or "details")
+        for skill in skills
+        if skill.name not in COMMANDS and not skill.name.startswith(ASK_PREFIX)
+    ]
     commands = [
         {"name": name, "description": description, "input": {"hint": hint} if hint else None}
         for name, description, hint in (*asks, *others)

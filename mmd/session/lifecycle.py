@@ -13,6 +13,7 @@ from mmd.session.hooks import raise_if_refused, run_hooks
 from mmd.session.model_choice import FALLBACK_MODEL
 from mmd.session.state import Lineage, RememberedCallee, Session, Setup
 from mmd.store.records import SessionKind, SessionRecord
+from mmd.tools.project import load_user_skills
 
 _FALLBACK_NOTICE = (
     "no model was chosen, so mm uses its small embedded one\n"
@@ -63,6 +64,7 @@ async def start(context: RunContext, *, resumed: bool) -> None:
             verdict = await run_hooks(context, "sessionStart", source)
             raise_if_refused(verdict, "the session did not open")
             session.start_context = verdict.context
+        await _list_skills(session)
     except BaseException:
         _release(session)
         raise
@@ -71,8 +73,11 @@ async def start(context: RunContext, *, resumed: bool) -> None:
 async def reconfigure(session: Session, setup: Setup) -> None:
     """Give a session new files. The callees that it remembers get them when next asked."""
     await _prepare(session, setup.agent)
+    if session.prefix:
+        session.prefix.toolbox.restart_servers()
     session.configure(setup)
     _release_processes(session)
+    await _list_skills(session)
 
 
 async def close(context: RunContext) -> None:
@@ -97,6 +102,11 @@ async def _prepare(session: Session, agent: Agent) -> None:
     await session.services.hooks.prepare(agent.hooks, session.tree.client.emit)
     for notice in agent.notices:
         session.notify_once(notice)
+
+
+async def _list_skills(session: Session) -> None:
+    if session.is_top and session.tree.client.streams:
+        session.skills = await load_user_skills(session.agent, session.process_env)
 
 
 def _load_remembered(session: Session) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -23,6 +23,7 @@ from mmd.store.journal import Journal
 from mmd.store.records import SessionRecord
 from mmd.tools.base import Tool
 from mmd.tools.environment import keys_of
+from mmd.tools.skills import Skill
 from mmd.tools.toolbox import Toolbox
 
 
@@ -111,6 +112,8 @@ class Session:
         self.busy = False
         self.extra_servers: Sequence[McpServer] = ()
         """The MCP servers that an editor listed."""
+        self.skills: Mapping[str, Skill] = {}
+        """Those that the client is offered as slash commands."""
         self.relays_only = False
         self.model_option: str | None = None
         """From `--model` or `/model`."""
