@@ -101,7 +101,8 @@ async def _reload(context: RunContext, argument: str) -> str:
     choice = await choose_model(
         session.services.loader, team.top, session.process_env, session.model_option
     )
-    await lifecycle.reconfigure(session, Setup(team, team.top, choice, session.lineage))
+    policy = await session.services.loader.policy(session.process_env.env)
+    await lifecycle.reconfigure(session, Setup(team, team.top, choice, session.lineage, policy))
     return f"Reloaded `{session.agent.file}`."
 
 

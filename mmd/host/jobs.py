@@ -11,6 +11,7 @@ from mmd.session.context import RunContext
 from mmd.session.report import Answer
 from mmd.session.tokens import CallToken
 from mmd.tools.project import load_user_skills
+from mmd.turn.approvals import require_nested_relay
 from mmd.turn.loop import Question, add_question, answer, filter_question
 
 
@@ -52,19 +53,25 @@ def require_question(text: str) -> None:
 
 async def ask_within_turn(context: RunContext, callee: str, prompt: str) -> Answer:
     """Relay for a tool's `mm --ask`, as part of the turn that its agent is already in."""
+    await require_nested_relay(context, callee)
     _, reply = await relay(context, callee, "cli", prompt)
     return reply
 
 
 async def ask_by_cli(context: RunContext, callee: str, prompt: str) -> Answer:
     async with context.turn() as turn:
-        return await ask_within_turn(turn, callee, prompt)
+        if not turn.session.is_top:
+            await require_nested_relay(turn, callee)
+        _, reply = await relay(turn, callee, "cli", prompt)
+    return reply
 
 
 async def _ask_by_command(context: RunContext, callee: str, prompt: str) -> Answer:
     if not prompt:
         raise UsageError(f"write the question after /{commands.ASK_PREFIX}{callee}")
     async with context.turn() as turn:
+        if not turn.session.is_top:
+            await require_nested_relay(turn, callee)
         prompt, reply = await relay(turn, callee, "command", prompt)
         try:
             await _join_conversation(turn, prompt, reply)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from mmclient import contract
 from mmd.config.loader import Loader
+from mmd.config.rules_in_force import NONE_IN_FORCE
 from mmd.config.values import Agent, McpServer, Team
 from mmd.errors import UsageError
 from mmd.session import lifecycle
@@ -63,7 +64,8 @@ async def top_session(
         for agent, usage in await services.archive.usage(record.tree):
             tree.usage.add(agent, usage)
     model = await choose_model(services.loader, team.top, process_env, settings.model)
-    setup = Setup(team, team.top, model, Lineage(depth=request.depth))
+    policy = await services.loader.policy(settings.env)
+    setup = Setup(team, team.top, model, Lineage(depth=request.depth), policy)
     return Session(tree, journal, tracer, record, process_env, setup)
 
 
@@ -88,7 +90,7 @@ async def nested_session(
         )
     loader = caller.services.loader
     model = await choose_model(loader, team.top, process_env, settings.model, caller.model_choice)
-    setup = Setup(team, team.top, model, lineage)
+    setup = Setup(team, team.top, model, lineage, caller.policy)
     return Session(caller.tree, journal, tracer, record, process_env, setup)
 
 
@@ -96,7 +98,9 @@ def _nested_lineage(token: CallToken[RunContext], settings: Settings) -> Lineage
     caller, budget = token.context.session, token.context.budget
     lineage = lifecycle.lineage_below(caller)
     if token.holder == "hook":
-        lineage = replace(lineage, guards=(), hook_depth=lineage.hook_depth + 1)
+        lineage = replace(
+            lineage, guards=(), rules=NONE_IN_FORCE, hook_depth=lineage.hook_depth + 1
+        )
         budget.require_depth(lineage.hook_depth)
     if settings.relay_only:  # its relay will be the step down
         lineage = replace(lineage, depth=caller.lineage.depth)

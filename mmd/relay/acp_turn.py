@@ -10,11 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mmclient.contract import MAX_MESSAGE_BYTES, REFUSED
-from mmd.config.values import AllowRule, Callee
+from mmd.config.values import Callee
 from mmd.errors import CutOff, MmError, Refused
 from mmd.events import Activity, CallAudit, CallEnded, CallRunning, CallStarted, Text, Thought
 from mmd.messages import Usage, estimate_tokens, excerpt
 from mmd.peers.wire import CallReport, PermissionMeta, TurnEnding, as_object
+from mmd.policy.decision import Grant
 from mmd.session.client import Approval
 from mmd.session.context import RunContext
 from mmd.store.records import Span
@@ -104,15 +105,12 @@ class AcpTurn:
     async def permit(self, report: CallReport, meta: PermissionMeta) -> tuple[bool, str]:
         approval, tree = self._approval(self._track(report), meta), self.context.session.tree
         digest = hashlib.sha256(msgspec.json.encode([approval.chain[-1], approval.view]))
-        rule, granted = (
-            AllowRule(approval.tool, digest.hexdigest()),
-            tree.granted[self.callee.command],
-        )
-        if approval.demand is None and (tree.settings.yolo or rule in granted):
+        grant = Grant("this very call", (self.callee.command, approval.tool, digest.hexdigest()))
+        if approval.demand is None and (tree.settings.yolo or grant in tree.grants):
             return True, ""
         try:
             if (await ask_user(self.context, approval)).choice == "session" and approval.covers:
-                granted.append(rule)
+                tree.grants.add(grant)
         except Declined as refusal:
             self._end(report.tool_call_id, "declined")
             return False, refusal.reason

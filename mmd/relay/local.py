@@ -40,7 +40,7 @@ def _setup(caller: Session, callee: Callee) -> Setup:
     assert callee.path
     agent = caller.team.member(callee.path)
     model = agent.model or caller.model_choice
-    return Setup(caller.team, agent, model, lifecycle.lineage_below(caller))
+    return Setup(caller.team, agent, model, lifecycle.lineage_below(caller), caller.policy)
 
 
 async def _catch_up(session: Session, setup: Setup) -> None:

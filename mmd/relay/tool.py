@@ -9,6 +9,7 @@ from mmd.config.values import RELAY_TOOL, Agent, Callee
 from mmd.errors import ToolError
 from mmd.hooks.chain import matching
 from mmd.messages import Json, ToolSpec, join
+from mmd.policy.call import Call
 from mmd.relay.relay import RelayFailed, relay
 from mmd.session.state import Session
 from mmd.tools.arguments import parse
@@ -48,7 +49,9 @@ class AskAgent:
             raise ToolError(f"There is no agent named {ask.agent[:80]}. The agents are: {names}.")
         if not ask.prompt.strip():
             raise ToolError("The prompt is empty. Write the question in it.")
-        return Action(f"ask {ask.agent}", "think", partial(_run, ask), subject=ask.agent)
+        return Action(
+            f"ask {ask.agent}", "think", partial(_run, ask), call=Call(RELAY_TOOL, ask.agent)
+        )
 
 
 async def _run(ask: _Arguments, invocation: Invocation) -> Output:

@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct
 
 from mmclient.contract import MAX_MESSAGE_BYTES
+from mmd.config.rules_in_force import RulesInForce
 from mmd.errors import ToolError, UsageError
 from mmd.host.jobs import Prompt
 from mmd.images import load_image, looks_like_image
@@ -31,7 +32,9 @@ class Block(Struct, frozen=True):
     resource: _Resource | None = None
 
 
-async def read_prompt(blocks: list[Block], editor: Editor, *, literal: bool) -> Prompt:
+async def read_prompt(
+    blocks: list[Block], editor: Editor, rules: RulesInForce, *, literal: bool
+) -> Prompt:
     words: list[str] = []
     attachments: list[str] = []
     images: list[Image] = []
@@ -42,6 +45,8 @@ async def read_prompt(blocks: list[Block], editor: Editor, *, literal: bool) -> 
             continue
         uri = block.resource.uri if block.resource else block.uri
         try:
+            if (path := _file_path(uri)) and (refusal := rules.refusal_to_read(path)):
+                raise ToolError(refusal)
             content = await _content(block, editor)
         except (ToolError, ValueError) as error:
             raise UsageError(f"cannot attach {uri or 'the image'}: {error}") from error
@@ -69,9 +74,12 @@ async def _content(block: Block, editor: Editor) -> str | Image | None:
         return await asyncio.to_thread(load_image, resource.blob or b"")
     if block.type != "resource_link":
         raise UsageError(f"mm takes text, text files and images, and no {block.type} content")
-    if not (block.uri and block.uri.startswith("file://")):
-        return None
-    return await _linked_file(unquote(urlsplit(block.uri).path), editor)
+    path = _file_path(block.uri)
+    return None if path is None else await _linked_file(path, editor)
+
+
+def _file_path(uri: str | None) -> str | None:
+    return unquote(urlsplit(uri).path) if uri and uri.startswith("file://") else None
 
 
 async def _linked_file(path: str, editor: Editor) -> str | Image | None:

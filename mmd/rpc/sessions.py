@@ -159,7 +159,9 @@ class SessionMethods:
         attachment = self._find(request.session_id)
         runner, presenter = attachment.runner, attachment.presenter
         literal = bool(request.extra("literal", bool))
-        read = partial(read_prompt, request.prompt, presenter, literal=literal)
+        read = partial(
+            read_prompt, request.prompt, presenter, runner.session.rules, literal=literal
+        )
         if detach := request.extra("detach", bool):
             _require_detachable(runner)
         turn = runner.prompt(read, request.extra("limits", Limits))

@@ -42,7 +42,9 @@ class RunContext(Struct, frozen=True):
         # A nested session that closes after its caller's work has ended still counts depth from
         # the top, or a `sessionEnd` hook that asks an agent could go on for ever.
         depth = session.lineage.depth if session.is_top else 0
-        budget = Budget(session.agent.name, with_defaults(session.agent.limits), depth, None)
+        policy = session.policy
+        ceiling = Budget("the policy", policy.limits, depth, None) if policy.files else None
+        budget = Budget(session.agent.name, with_defaults(session.agent.limits), depth, ceiling)
         return cls(session, tokens, budget, Report(), Clock(), None, stream_to)
 
     def for_callee(self, session: Session, stream_to: Client | None = None) -> "RunContext":
@@ -100,7 +102,8 @@ class RunContext(Struct, frozen=True):
     @asynccontextmanager
     async def turn(self) -> AsyncIterator["RunContext"]:
         """Run one turn of this session: within its time limit, and stored as a unit."""
-        session, seconds = self.session, self.session.agent.limits.seconds
+        session = self.session
+        seconds = session.agent.limits.within(session.policy.limits).seconds
         await session.load_history()
         session.journal.save_session(session.record)
         with self.step("question", session.agent.name) as context:

@@ -5,7 +5,7 @@ import random
 import time
 from contextlib import suppress
 
-from mmd.config.values import Agent, Callee
+from mmd.config.values import Agent, Callee, Policy
 from mmd.errors import MmError
 from mmd.hooks.chain import matching
 from mmd.session.context import RunContext
@@ -34,7 +34,12 @@ def lineage_below(session: Session) -> Lineage:
     """Return what a callee of `session` inherits."""
     above = session.lineage
     return Lineage(
-        session.chain, above.depth + 1, above.hook_depth, session.guards, session.key_variables
+        session.chain,
+        above.depth + 1,
+        above.hook_depth,
+        session.guards,
+        session.key_variables,
+        session.rules,
     )
 
 
@@ -54,7 +59,7 @@ async def start(context: RunContext, *, resumed: bool) -> None:
     session = context.session
     session.tree.open_sessions.add(session)
     try:
-        await _prepare(session, session.agent)
+        await _prepare(session, session.agent, session.policy)
         if session.model_choice is FALLBACK_MODEL and not session.relays_only:
             session.notify_once(_FALLBACK_NOTICE)
         if resumed:
@@ -72,7 +77,7 @@ async def start(context: RunContext, *, resumed: bool) -> None:
 
 async def reconfigure(session: Session, setup: Setup) -> None:
     """Give a session new files. The callees that it remembers get them when next asked."""
-    await _prepare(session, setup.agent)
+    await _prepare(session, setup.agent, setup.policy)
     if session.prefix:
         session.prefix.toolbox.restart_servers()
     session.configure(setup)
@@ -98,9 +103,9 @@ async def close(context: RunContext) -> None:
         _release(session)
 
 
-async def _prepare(session: Session, agent: Agent) -> None:
-    await session.services.hooks.prepare(agent.hooks, session.tree.client.emit)
-    for notice in agent.notices:
+async def _prepare(session: Session, agent: Agent, policy: Policy) -> None:
+    await session.services.hooks.prepare((*agent.hooks, *policy.hooks), session.tree.client.emit)
+    for notice in (*agent.notices, *policy.notices):
         session.notify_once(notice)
 
 

@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
-from mmd.config.values import Agent, AllowRule, McpServer, ModelChoice, Team
+from mmd.config.rules_in_force import NONE_IN_FORCE, RulesInForce, rules_in_force
+from mmd.config.values import Agent, McpServer, ModelChoice, Policy, Team
 from mmd.errors import MmError
 from mmd.events import Chain, Notice, show_chain
 from mmd.hooks.chain import Guard, Owner, guards_in_force
 from mmd.messages import ToolSpec, estimate_tokens, excerpt
 from mmd.models.endpoint import key_variables
+from mmd.policy.decision import Grant
 from mmd.processes import ProcessEnv, Scope
 from mmd.session.client import Client, Settings
 from mmd.session.history import History
@@ -39,8 +41,8 @@ class Tree:
         self.settings = settings
         self.approval_lock = asyncio.Lock()
         """The user gets one approval at a time."""
-        self.granted: defaultdict[str | None, list[AllowRule]] = defaultdict(list)
-        """What the user allowed for the session, by agent file."""
+        self.grants: set[Grant] = set()
+        """What the user allowed for the session."""
         self.usage = UsageByAgent()
         """Of the whole conversation, including what was stored before it was resumed."""
         self.given_notices: set[str] = set()
@@ -57,6 +59,7 @@ class Lineage(Struct, frozen=True):
     """How many of the sessions above were started by a hook."""
     guards: Sequence[Guard] = ()
     key_variables: frozenset[str] = frozenset()
+    rules: RulesInForce = NONE_IN_FORCE
 
 
 class Setup(Struct, frozen=True):
@@ -66,6 +69,7 @@ class Setup(Struct, frozen=True):
     agent: Agent
     model: ModelChoice
     lineage: Lineage
+    policy: Policy
 
 
 class RequestPrefix(Struct, frozen=True):
@@ -130,9 +134,20 @@ class Session:
         self.team = setup.team
         self.agent = agent = setup.agent
         self.lineage = setup.lineage
+        self.policy = setup.policy
         self.chain = (*self.lineage.chain, agent.name)
+        options = self.tree.settings if self.is_top else Settings()
+        self.rules = rules_in_force(
+            agent,
+            setup.policy,
+            self.process_env.cwd,
+            self.process_env.env,
+            self.lineage.rules,
+            allow=options.allow,
+            deny=options.deny,
+        )
         owner = Owner(agent, self.process_env, self.scope, self._hook_lock)
-        self.guards = guards_in_force(owner, self.lineage.guards)
+        self.guards = guards_in_force(owner, self.lineage.guards, setup.policy.hooks)
         self.prefix: RequestPrefix | None = None
         self.record.agent = agent.name
         self.record.hooks_digest = agent.hooks_digest

@@ -1,16 +1,19 @@
-"""Whether a call needs the user's word, and getting it."""
+"""Applies `decide()` to a session's calls, and puts those that need it to the user."""
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
-from mmd.errors import MmError
+from mmd.errors import MmError, Refused
 from mmd.events import CallView
 from mmd.hooks.chain import Verdict
 from mmd.messages import excerpt, join
+from mmd.policy.call import RELAY_TOOL, Call
+from mmd.policy.decision import ApprovedBy, Ask, HookSay, Permissions, Refuse, Run, decide
+from mmd.policy.shell import QUICK_CHARACTERS
 from mmd.session.client import Approval, ApprovalReply
 from mmd.session.context import RunContext
-from mmd.tools.base import Action
-from mmd.tools.rules import allows, session_rule
+from mmd.session.state import Session
 
 
 class Declined(MmError):
@@ -21,52 +24,107 @@ class Declined(MmError):
         self.reason = reason
 
 
+async def decide_call(session: Session, call: Call, verdict: Verdict | None = None) -> Run | Ask:
+    """Decide a call that its hooks have seen. Raises `Refused`."""
+    rules, tree = session.rules, session.tree
+    permissions = Permissions(
+        allow=rules.allow,
+        ask=rules.ask,
+        deny=rules.deny,
+        yolo=tree.settings.yolo or session.agent.yolo,
+        top=session.is_top,
+        grants=tree.grants,
+        agent=session.agent.file,
+    )
+    if len(call.subject) > QUICK_CHARACTERS:
+        decision = await asyncio.to_thread(decide, call, permissions, _hook_say(verdict))
+    else:
+        decision = decide(call, permissions, _hook_say(verdict))
+    if isinstance(decision, Refuse):
+        raise Refused(f"{call.tool} was not run: {decision.reason}")
+    return decision
+
+
+def _hook_say(verdict: Verdict | None) -> HookSay:
+    if not (verdict and verdict.decisive):
+        return HookSay()
+    if verdict.refusal:
+        return HookSay("deny", verdict.refusal)
+    run = verdict.decisive
+    return HookSay(run.outcome, run.reason or f"{run.guard.hook.name} asks for approval")
+
+
 async def require_approval(
-    context: RunContext, call_id: str, tool: str, action: Action, view: CallView, verdict: Verdict
+    context: RunContext, call_id: str, call: Call, view: CallView, decision: Run | Ask
 ) -> None:
-    session, tree = context.session, context.session.tree
-    if verdict.decisive and verdict.outcome == "ask":
-        demand = verdict.decisive.reason or f"{verdict.decisive.guard.hook.name} asks for approval"
-        await ask_user(context, Approval(call_id, session.chain, tool, view, demand))
-        return
-    granted = tree.granted[session.agent.file]
-    if (
-        tree.settings.yolo
-        or session.agent.yolo
-        or verdict.outcome == "allow"
-        or (action.harmless and session.is_top)
-        or await allows([*session.agent.allow, *granted], tool, action)
-    ):
-        return
-    rule, covers = session_rule(tool, action)
-    approval = Approval(call_id, session.chain, tool, view, covers=covers)
-    reply = await ask_user(context, approval, lambda: allows(granted, tool, action))
-    if reply.choice == "session":
-        granted.append(rule)
+    """Get the user's yes if the decision needs it, and record who approved. Raises `Declined`."""
+    audit = context.span.audit
+    audit.sandboxed = call.reach == "inside"
+    if isinstance(decision, Run):
+        audit.approved_by = decision.approved_by
+    else:
+        audit.approved_by = await _ask_about(context, call_id, call, view, decision)
+
+
+async def require_nested_relay(context: RunContext, callee: str) -> None:
+    """Apply `deny` and `ask` rules to a relay that a command starts with `mm --ask`.
+
+    The command itself was approved, so a relay that no such rule matches needs no more.
+    """
+    call = Call(RELAY_TOOL, callee)
+    decision = await decide_call(context.session, call)
+    if isinstance(decision, Ask) and decision.rule:
+        view = CallView(f"ask {callee}", "think")
+        await _ask_about(context, f"relay-{context.span.number}", call, view, decision)
+
+
+async def _ask_about(
+    context: RunContext, call_id: str, call: Call, view: CallView, ask: Ask
+) -> ApprovedBy:
+    session, grant = context.session, ask.grant
+    covers = grant.covers if grant else None
+    approval = Approval(call_id, session.chain, call.tool, view, ask.reason, covers, call.reach)
+    reply = await ask_user(context, approval, lambda: grant in session.tree.grants, ask.advice)
+    if reply is _GRANTED_MEANWHILE:
+        return "session"
+    if grant and reply.choice == "session":
+        session.tree.grants.add(grant)
+    return "user"
+
+
+_GRANTED_MEANWHILE = ApprovalReply("once")
 
 
 async def ask_user(
     context: RunContext,
     approval: Approval,
-    granted_meanwhile: Callable[[], Awaitable[bool]] | None = None,
+    granted_meanwhile: Callable[[], bool] = lambda: False,
+    advice: str = "",
 ) -> ApprovalReply:
-    """Put a call to the user. Raises `Declined` unless the answer is yes."""
+    """Put a call to the user. Raises `Declined` unless the answer is yes.
+
+    `advice` says how the call could run if nobody is there.
+    """
     tree, asked = context.session.tree, time.perf_counter()
     context.doing("waiting for approval")
     try:
         with context.clock.all_paused():
             async with context.inbox.interrupting(), tree.approval_lock:
-                if granted_meanwhile and await granted_meanwhile():
-                    return ApprovalReply("once")
+                if granted_meanwhile():
+                    return _GRANTED_MEANWHILE
                 reply = await tree.client.approve(approval)
     finally:
         context.span.audit.waited_ms += (time.perf_counter() - asked) * 1000
     if reply is None:
-        context.report.note_unapproved()
-        remedy = approval.demand or "list it under `allow` in the agent file, or use --yolo"
-        title = excerpt(approval.view.title)
-        context.session.notify(f"not run, since nobody is there to approve it: {title} ({remedy})")
-        raise Declined("The call was not run: it needs approval, and nobody is there to give it.")
+        raise _nobody_there(context, approval, advice)
     if reply.choice == "no":
         raise Declined("The user declined this call.", reply.reason)
     return reply
+
+
+def _nobody_there(context: RunContext, approval: Approval, advice: str) -> Declined:
+    context.report.note_unapproved()
+    why = "; ".join(filter(None, (approval.demand, advice))) or "use --yolo"
+    title = excerpt(approval.view.title)
+    context.session.notify(f"not run, since nobody is there to approve it: {title} ({why})")
+    return Declined("The call was not run: it needs approval, and nobody is there to give it.")

@@ -17,7 +17,7 @@ from mmd.session.hooks import keep_for_replay, raise_if_refused, run_hooks
 from mmd.session.inbox import Superseded
 from mmd.session.state import RequestPrefix
 from mmd.tools.base import Action, Invocation, Output, Tool
-from mmd.turn.approvals import Declined, require_approval
+from mmd.turn.approvals import Declined, decide_call, require_approval
 from mmd.turn.attachments import attachments_field, kept_images
 from mmd.turn.repeats import RepeatedFailures
 
@@ -154,10 +154,12 @@ class CallRun:
         context.span.audit.input = described["input"]
         context.describe_span(action.title)
         raise_if_refused(verdict, f"{call.name} was not run")
+        assert action.call
+        decision = await decide_call(context.session, action.call, verdict)
         if action.preview:
             self._view = replace(self._view, diff=await action.preview())
         self._announce()
-        await require_approval(context, self._id, call.name, action, self._view, verdict)
+        await require_approval(context, self._id, action.call, self._view, decision)
         context.inbox.require_empty()
         return action, {"tool": described} | ({"path": action.path} if action.path else {})
 

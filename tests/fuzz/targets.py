@@ -12,6 +12,7 @@ import msgspec
 from mmclient.failure import Failure
 from mmctl import options
 from mmd.config.agents import AgentReader
+from mmd.config.files import Files
 from mmd.config.hook_events import EVENTS
 from mmd.config.sources import Source, Sources
 from mmd.config.values import AllowRule, ClaudeHandler, ModelChoice
@@ -71,7 +72,7 @@ class _NoOtherFiles(Sources):
 
 def agent_file(data):
     try:
-        AgentReader(_NoOtherFiles(), {}).agent(Source("/agent.yaml", data, ""))
+        AgentReader(Files(_NoOtherFiles(), {})).agent(Source("/agent.yaml", data, ""))
     except ConfigError as error:
         assert str(error).encode().startswith(b"/agent.yaml:")
 

@@ -120,7 +120,7 @@ def test_an_approval_for_the_session_covers_what_it_says(mm, model):
     assert use.must_ask("write", path="../c", content="1")
     options = [approval["options"][1]["name"] for approval in use.approvals]
     assert "this exact command" in options[0]
-    assert "in the working directory" in options[2]
+    assert "in the project" in options[2]
 
 
 def test_the_example_in_the_docs(mm, model):
