@@ -10,7 +10,7 @@ _THIS_MACHINE = "localhost 127.0.0.0/8 ::1 0.0.0.0"
 
 
 def parse_address(url: str, source: str) -> SplitResult:
-    """The error names `source` and not the address, which may hold a password."""
+    """Parse a URL. An error names `source` and not the URL, which may hold a password."""
     try:
         address = urlsplit(url)
         if address.scheme in ("http", "https") and address.hostname and address.port != 0:
@@ -33,8 +33,15 @@ def proxy_for(address: SplitResult, env: Mapping[str, str]) -> SplitResult | Non
     return parse_address(proxy if "://" in proxy else f"http://{proxy}", variable)
 
 
+def is_this_machine(url: str) -> bool:
+    try:
+        return _is_direct(urlsplit(url), "")
+    except ValueError:
+        return False
+
+
 def _is_direct(address: SplitResult, no_proxy: str) -> bool:
-    """A server on this machine is always reached directly: what it is sent is to stay here."""
+    """Return whether to skip the proxy. Requests for this machine never leave it."""
     host = address.hostname or ""
     for entry in f"{_THIS_MACHINE} {no_proxy}".lower().replace(",", " ").split():
         try:

@@ -16,8 +16,6 @@ MAX_SIDE = 1568
 """In pixels. Providers scale a larger picture down, or refuse it in a request with many."""
 MAX_BYTES = 1 << 20
 """Every later request carries the picture again, and requests have a size limit."""
-TOKENS_PER_IMAGE = 1600
-"""An estimate: about what providers count for a picture of the largest size."""
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")

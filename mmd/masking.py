@@ -8,7 +8,7 @@ _SHORTEST_SECRET = 4  # hiding a stand-in key such as "x" would garble every mes
 
 
 def basic_login(address: SplitResult) -> str:
-    """The user and password of an address, as HTTP sends them; empty if it has none."""
+    """Return an address's user and password as HTTP sends them, or nothing if it has none."""
     if address.username is None:
         return ""
     login = unquote(f"{address.username}:{address.password or ''}")
@@ -16,7 +16,7 @@ def basic_login(address: SplitResult) -> str:
 
 
 def secrets_in(address: SplitResult | None) -> list[str]:
-    """A user with no password is a token."""
+    """Return every form of the credentials in an address. A user with no password is a token."""
     if address is None:
         return []
     word = address.password or address.username or ""
@@ -25,7 +25,7 @@ def secrets_in(address: SplitResult | None) -> list[str]:
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:
-    """Call this before a text is cut: half of a secret can no longer be found."""
+    """Replace each secret in a text. Do so before cutting the text, which could split one."""
     forms = {
         form
         for secret in secrets

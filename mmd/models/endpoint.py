@@ -1,30 +1,37 @@
 """Where a model's requests go, and with which key, proxy and certificates. All from one session."""
 
 import math
+import re
 from collections.abc import Mapping
 
 from msgspec import Struct
 
 from mmd.addresses import parse_address, proxy_for, without_credentials
 from mmd.config.values import ModelChoice
-from mmd.errors import MmError
+from mmd.errors import ConfigError, MmError, ModelError
 from mmd.masking import basic_login, secrets_in
 
 STALL_SECONDS = 300.0
 """A large model on a CPU may read a long prompt for minutes before its first word."""
 STALL_VARIABLE = "MM_MODEL_STALL_SECONDS"
 _OLLAMA_PORT = 11434
+_ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
+"""Gateways to Anthropic's API want this one as a bearer token."""
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SECRET_HEADER = re.compile(r"auth|cookie|key|token|secret|password", re.IGNORECASE)
 
 
 class Provider(Struct, frozen=True):
     url: str
     url_variable: str
-    key_variable: str | None = None
+    key_variables: tuple[str, ...] = ()
 
 
 PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
-    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)),
+    "anthropic": Provider(
+        "https://api.anthropic.com", "ANTHROPIC_BASE_URL", ("ANTHROPIC_API_KEY", _ANTHROPIC_TOKEN)
+    ),
     "ollama": Provider(f"http://127.0.0.1:{_OLLAMA_PORT}", "OLLAMA_HOST"),
 }
 
@@ -42,22 +49,34 @@ class Endpoint(Struct, frozen=True):
     """A file and a folder of trusted authorities; with neither, the system's."""
     socket: str | None = None
     secrets: tuple[str, ...] = ()
-    """What a message must never repeat."""
+    """What messages must never repeat."""
+
+    @property
+    def is_secure(self) -> bool:
+        """Whether the server or the proxy is reached over TLS."""
+        return self.url.startswith("https:") or (self.proxy or "").startswith("https:")
 
 
-def key_variable(choice: ModelChoice) -> str | None:
-    """A provider's usual key never goes to an address that a file chose."""
-    if choice.api_key_env or choice.base_url or choice.provider not in PROVIDERS:
-        return choice.api_key_env
-    return PROVIDERS[choice.provider].key_variable
+def key_sources(choice: ModelChoice) -> tuple[str, ...]:
+    """Return the variables that may hold this model's key.
+
+    A provider's usual key never goes to an address that a file chose.
+    """
+    if choice.api_key_env:
+        return (choice.api_key_env,)
+    if choice.api_key_command or choice.base_url or choice.provider not in PROVIDERS:
+        return ()
+    return PROVIDERS[choice.provider].key_variables
 
 
 def key_variables(choice: ModelChoice, env: Mapping[str, str]) -> set[str]:
-    """The variable with this model's key, and the providers' addresses that hold credentials."""
+    """Return the variables to withhold from commands: those with credentials for a model."""
     addresses = (provider.url_variable for provider in PROVIDERS.values())
-    names = {name for name in addresses if any(mark in env.get(name, "") for mark in "@?")}
-    own = key_variable(choice)
-    return names | {own} if own else names
+    names = {name for name in addresses if "@" in env.get(name, "") or "?" in env.get(name, "")}
+    for header, value in choice.headers.items():
+        if _SECRET_HEADER.search(header):
+            names.update(_VARIABLE.findall(value))
+    return names.union(key_sources(choice))
 
 
 def seconds_from(env: Mapping[str, str], variable: str, default: float) -> float:
@@ -69,19 +88,27 @@ def seconds_from(env: Mapping[str, str], variable: str, default: float) -> float
     raise MmError(f"{variable} must be a number of seconds above zero")
 
 
-def locate(choice: ModelChoice, env: Mapping[str, str]) -> Endpoint:
+def written_url(choice: ModelChoice, env: Mapping[str, str]) -> str:
+    """Return the server's address as the user gave it, not yet checked."""
     provider = PROVIDERS[choice.provider]
     written = (choice.base_url or env.get(provider.url_variable, "")).strip() or provider.url
-    if choice.provider == "ollama":
-        written = _ollama_url(written)
-    address = parse_address(written, "baseUrl" if choice.base_url else provider.url_variable)
+    return _ollama_url(written) if choice.provider == "ollama" else written
+
+
+def locate(choice: ModelChoice, env: Mapping[str, str], command_key: str = "") -> Endpoint:
+    """Work out a model's endpoint. `command_key` is what its `apiKeyCommand` printed."""
+    provider = PROVIDERS[choice.provider]
+    source = "baseUrl" if choice.base_url else provider.url_variable
+    address = parse_address(written_url(choice, env), source)
     url = without_credentials(address)
-    key = _key(choice, env, required=bool(choice.api_key_env) or url == provider.url)
-    headers = {"Authorization": f"Basic {login}"} if (login := basic_login(address)) else {}
-    if choice.provider == "anthropic":
-        headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
-    elif key:
-        headers["Authorization"] = f"Bearer {key}"
+    keys = _keys(choice, env, required=bool(choice.api_key_env) or url == provider.url)
+    if command_key:
+        keys = {"": command_key}
+        if choice.provider == "anthropic" and url != provider.url:  # a gateway may want either
+            keys[_ANTHROPIC_TOKEN] = command_key
+    own_headers, header_secrets = _own_headers(choice, env)
+    headers = {"authorization": f"Basic {login}"} if (login := basic_login(address)) else {}
+    headers |= _provider_headers(choice, keys) | own_headers
     title = f"the model server at {url}"
     if proxy := proxy_for(address, env):
         title += f" (through the proxy {without_credentials(proxy)})"
@@ -93,23 +120,58 @@ def locate(choice: ModelChoice, env: Mapping[str, str]) -> Endpoint:
         headers,
         proxy.geturl() if proxy else None,
         (env.get("SSL_CERT_FILE") or None, env.get("SSL_CERT_DIR") or None),
-        secrets=(key, *secrets_in(address), *secrets_in(proxy)),
+        secrets=(*keys.values(), *header_secrets, *secrets_in(address), *secrets_in(proxy)),
     )
 
 
-def _key(choice: ModelChoice, env: Mapping[str, str], required: bool) -> str:
-    if not (variable := key_variable(choice)):
-        return ""
-    key = env.get(variable, "").strip()
-    if required and not key:
-        raise MmError(f"{choice} needs a key: set {variable}")
-    if not (key.isascii() and key.isprintable()):
-        raise MmError(f"{variable} holds a character that no key has")
-    return key
+def fits_a_header(value: str) -> bool:
+    return value.isascii() and value.isprintable()
+
+
+def _keys(choice: ModelChoice, env: Mapping[str, str], required: bool) -> dict[str, str]:
+    """Return the keys that are set, by their variables."""
+    variables = key_sources(choice)
+    keys = {name: key for name in variables if (key := env.get(name, "").strip())}
+    if required and variables and not keys:
+        raise ModelError(f"{choice} needs a key: set {variables[0]}")
+    for name, key in keys.items():
+        if not fits_a_header(key):
+            raise ModelError(f"{name} holds a character that no key has")
+    return keys
+
+
+def _provider_headers(choice: ModelChoice, keys: Mapping[str, str]) -> dict[str, str]:
+    is_anthropic = choice.provider == "anthropic"
+    headers = {"anthropic-version": "2023-06-01"} if is_anthropic else {}
+    for variable, key in keys.items():
+        if is_anthropic and variable != _ANTHROPIC_TOKEN:
+            headers["x-api-key"] = key
+        else:
+            headers["authorization"] = f"Bearer {key}"
+    return headers
+
+
+def _own_headers(choice: ModelChoice, env: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Return the model's `headers` with their variables filled in, and the secrets among them."""
+    headers = {}
+    secrets = []
+    for name, written in choice.headers.items():
+        for variable in _VARIABLE.findall(written):
+            where = f"{choice.origin}: the header {name} needs ${{{variable}}}"
+            if variable not in env:
+                raise ConfigError(f"{where}, which is not set")
+            if not env[variable].strip().isprintable():
+                raise ConfigError(f"{where}, which holds a character that no header can")
+            secrets.append(env[variable].strip())
+        value = _VARIABLE.sub(lambda reference: env[reference[1]].strip(), written)
+        if _SECRET_HEADER.search(name):
+            secrets.append(value.rpartition(" ")[2])
+        headers[name.lower()] = value
+    return headers, secrets
 
 
 def _ollama_url(written: str) -> str:
-    """As Ollama reads it: `host`, `host:port`, `:port` or a URL."""
+    """Read an address as Ollama does: `host`, `host:port`, `:port` or a URL."""
     if "://" not in written:
         host, slash, path = written.partition("/")
         if host.startswith(":"):

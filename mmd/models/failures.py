@@ -1,4 +1,4 @@
-"""What a server's errors mean: whether to try again, and what to tell the user."""
+"""What a server's errors mean: whether to retry, and what to tell the user."""
 
 import re
 import time
@@ -9,96 +9,126 @@ from typing import Any
 
 import msgspec
 
-from mmd.errors import MmError
+from mmd.errors import ModelError
 from mmd.masking import mask
+from mmd.models import quirks
 
 _BRIEF_CHARACTERS = 300
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|context size has been exceeded"
-    r"|(prompt|input) (is )?too long|too many (input )?tokens|reduce the length of the messages"
-    r"|maximum (context|model|prompt|input) (length|limit)|maximum number of tokens allowed"
-    r"|(exceeds?|longer than) (the )?([\w']+ )?context (length|window|size|limit)"
-    r"|tokens exceed the configured limit|`max_new_tokens` must be <=|while limit is",
-    re.IGNORECASE,
-)
-_WINDOW = re.compile(
-    r'(?:"n_ctx": ?|context (?:size|length) \(|maximum \w+ length (?:is|of) |configured limit of '
-    r"|tokens allowed \(|tokens > |while limit is |too large for model with "
-    r"|`max_new_tokens` must be <= )([1-9]\d{0,8})"
-)
-_PASSING_KINDS = (
-    "api_error",
-    "overloaded_error",
-    "rate_limit_error",
-    "server_error",
-    "timeout_error",
-)
-_OUT_OF_CREDIT = "insufficient_quota"  # OpenAI sends it as a 429, and no wait cures it
 _TITLE = re.compile(r"<title>([^<]*)", re.IGNORECASE)
+_WINDOW = re.compile(rf"(?:{quirks.BEFORE_WINDOW_SIZE.pattern})(?P<size>[1-9]\d{{0,8}})")
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|h|m|s)[a-z]* ?", re.IGNORECASE)
+_SECONDS_IN = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-class ServerFault(MmError):
-    """The message says what the server did, and reads on from the server's title."""
+class ServerFault(ModelError):
+    """One failed attempt. The message says what the server did, and follows the server's name."""
 
     def __init__(
         self,
         message: str,
-        said: str = "",
+        body: str = "",
         *,
-        code: int = 0,
-        passing: bool = False,
+        status: int = 0,
+        retryable: bool = False,
         retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
-        self.said = said
+        self.body = body
         """The server's own words, which may echo a key."""
-        self.code = code
-        self.passing = passing
-        """Whether the same request may well work next time."""
+        self.status = status
+        self.retryable = retryable
+        """Whether the same request may work next time."""
         self.retry_after = retry_after
 
     @property
     def is_bad_request(self) -> bool:
-        return self.code in (400, 422)
+        return self.status in (400, 422)
+
+    @property
+    def is_about_content(self) -> bool:
+        """Whether a different request could succeed: the key and the rate are not at fault."""
+        return self.status not in (401, 429)
 
     @property
     def is_overflow(self) -> bool:
-        return self.code == 413 or (self.code != 429 and bool(_OVERFLOW.search(self.said)))
+        return self.status == 413 or self._says(quirks.OVERFLOW)
+
+    @property
+    def is_refusal(self) -> bool:
+        return not self.retryable and self._says(quirks.REFUSAL)
+
+    @property
+    def is_malformed_call(self) -> bool:
+        return self._says(quirks.MALFORMED_CALL)
+
+    @property
+    def advice(self) -> str | None:
+        return next((advice for words, advice in quirks.ADVICE if self._says(words)), None)
+
+    @property
+    def is_unexplained(self) -> bool:
+        """Whether the server rejected the request in words that mm does not know."""
+        return self.is_bad_request and not (self.retryable or self.is_refusal or self.advice)
 
     @property
     def window(self) -> int | None:
         """The context size that an overflow error names."""
-        return int(found[1]) if (found := _WINDOW.search(self.said)) else None
+        return int(found["size"]) if (found := _WINDOW.search(self.body)) else None
+
+    def _says(self, words: re.Pattern[str]) -> bool:
+        return self.is_about_content and bool(words.search(self.body))
 
 
 class Unreachable(ServerFault):
     """No connection could be made."""
 
 
-def refusal(code: int, said: str, headers: Mapping[str, str]) -> ServerFault:
-    """A response with another status than 200."""
-    message = f"answered HTTP {code}"
-    if 300 <= code < 400:
+class Refusal(ServerFault):
+    """The model or a content filter stopped the reply."""
+
+    def __init__(self, explanation: str) -> None:
+        super().__init__("declined to go on with this request", explanation)
+
+    @property
+    def is_refusal(self) -> bool:
+        return True
+
+    @property
+    def is_about_content(self) -> bool:
+        return False  # its words are the model's, and name no fault of the request's form
+
+
+def from_response(status: int, body: str, headers: Mapping[str, str]) -> ServerFault:
+    """Interpret a response whose status is not 200."""
+    message = f"answered HTTP {status}"
+    if 300 <= status < 400:
         message += ", a redirect, which mm does not follow"
-    passing = _may_pass(code) and _OUT_OF_CREDIT not in said
-    passing = {"true": True, "false": False}.get(headers.get("X-Should-Retry", ""), passing)
-    return ServerFault(message, said, code=code, passing=passing, retry_after=_wait(headers))
+    told = {"true": True, "false": False}.get(headers.get("X-Should-Retry", ""))
+    retryable = _is_retryable(status, body) if told is None else told
+    delay = _delay_in_headers(headers)
+    if delay is None:
+        delay = _delay_in_body(body)
+    return ServerFault(message, body, status=status, retryable=retryable, retry_after=delay)
 
 
-def reported(error: Any) -> ServerFault:
-    """An error object inside a 200 response."""
-    details = error if isinstance(error, dict) else {}
-    code = details["code"] if isinstance(details.get("code"), int) else 0
-    passing = _may_pass(code) or details.get("type") in _PASSING_KINDS
-    said = msgspec.json.encode(error).decode()
-    return ServerFault("reported an error", said, code=code, passing=passing)
+def from_stream(error: Any) -> ServerFault:
+    """Interpret an error object inside a 200 response."""
+    body = msgspec.json.encode(error).decode()
+    status = _status_of(error) if isinstance(error, dict) else 0
+    return ServerFault(
+        "reported an error",
+        body,
+        status=status,
+        retryable=_is_retryable(status, body),
+        retry_after=_delay_in_body(body),
+    )
 
 
-def brief(said: str, secrets: Iterable[str]) -> str:
-    """One short line for a JSON error, an HTML page or plain text."""
-    text = said
+def brief(body: str, secrets: Iterable[str]) -> str:
+    """Make one short line of a JSON error, an HTML page or plain text, with no secret in it."""
+    text = body
     with suppress(msgspec.DecodeError, RecursionError):
-        text = _message_of(msgspec.json.decode(said))
+        text = _message_of(msgspec.json.decode(body))
     text = " ".join(mask(text, secrets).split())  # once JSON's escapes are undone
     if text.startswith("<"):
         text = title[1].strip() if (title := _TITLE.search(text)) else "an HTML page"
@@ -114,12 +144,22 @@ def _message_of(error: Any) -> str:
     return error if isinstance(error, str) else msgspec.json.encode(error).decode()
 
 
-def _may_pass(code: int) -> bool:
-    return code in (408, 409, 429) or 500 <= code < 600
+def _status_of(error: Mapping[str, Any]) -> int:
+    for value in map(error.get, ("code", "status_code", "type")):
+        if isinstance(value, int):
+            return value
+        if isinstance(value, str) and value in quirks.STATUS_OF_ERROR_TYPE:
+            return quirks.STATUS_OF_ERROR_TYPE[value]
+    return 0
 
 
-def _wait(headers: Mapping[str, str]) -> float | None:
-    """`Retry-After` holds a number of seconds or a date."""
+def _is_retryable(status: int, body: str) -> bool:
+    is_temporary = status in (408, 409, 429) or 500 <= status < 600
+    return is_temporary and not quirks.OUT_OF_CREDIT.search(body)
+
+
+def _delay_in_headers(headers: Mapping[str, str]) -> float | None:
+    """Read `Retry-After`, which holds a number of seconds or a date."""
     with suppress(ValueError):
         return max(0, float(headers.get("Retry-After-Ms", "")) / 1000)
     retry_after = headers.get("Retry-After", "")
@@ -128,3 +168,16 @@ def _wait(headers: Mapping[str, str]) -> float | None:
     with suppress(ValueError, OverflowError):
         return max(0, parsedate_to_datetime(retry_after).timestamp() - time.time())
     return None
+
+
+def _delay_in_body(body: str) -> float | None:
+    """Return the longest delay that the body names, such as `20ms`, `2m3.5s` or `6 seconds`."""
+    delays = []
+    for lead in quirks.BEFORE_RETRY_DELAY.finditer(body):
+        position = lead.end()
+        seconds = 0.0
+        while part := _DURATION.match(body, position):
+            seconds += float(part[1]) * _SECONDS_IN[part[2].lower()]
+            position = part.end()
+        delays.append(seconds)
+    return max(delays, default=0) or None

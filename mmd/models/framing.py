@@ -1,8 +1,9 @@
-"""From packets to JSON documents. Nothing is decoded before it is whole, so characters are too."""
+"""Cuts a stream of packets into JSON documents. Nothing is decoded until it is whole."""
 
+import re
 from codecs import BOM_UTF8
 
-_DATA = (b"data:", BOM_UTF8 + b"data:")
+_OTHER_FIELD = re.compile(rb"\n(?!data:|\n)[^\n]+")
 
 
 class Whole:
@@ -12,31 +13,31 @@ class Whole:
         self._waiting = bytearray()
 
     def feed(self, packet: bytes) -> list[bytes]:
-        """The documents that this packet completes."""
+        """Return the documents that this packet completes."""
         self._waiting += packet
         return []
 
     def finish(self) -> list[bytes]:
-        """The document that the end of the body completes, if any."""
+        """Return the document that the end of the body completes, if any."""
         return [bytes(self._waiting)] if self._waiting else []
 
 
 class Lines(Whole):
-    """A document a line."""
+    """Each line is a document."""
 
     def feed(self, packet: bytes) -> list[bytes]:
         ended, newline, rest = packet.rpartition(b"\n")
         if not newline:
             return super().feed(packet)
-        lines = b"".join((self._waiting, ended, newline)).splitlines()
+        lines = b"".join((self._waiting, ended, newline))
         self._waiting = bytearray(rest)
         return self._documents(lines)
 
     def finish(self) -> list[bytes]:
         return self.feed(b"\n\n")
 
-    def _documents(self, lines: list[bytes]) -> list[bytes]:
-        return list(filter(None, lines))
+    def _documents(self, lines: bytes) -> list[bytes]:
+        return list(filter(None, lines.splitlines()))
 
 
 class Events(Lines):
@@ -44,24 +45,29 @@ class Events(Lines):
 
     def __init__(self) -> None:
         super().__init__()
-        self._data: list[bytes] = []
+        self._unfinished: list[bytes] = []
+        """The data lines of an event whose end has not come yet."""
 
-    def _documents(self, lines: list[bytes]) -> list[bytes]:
-        documents = []
-        for line in lines:
-            if line.startswith(_DATA):
-                self._data.append(line.partition(b":")[2])
-            elif not line and self._data:
-                if document := b"\n".join(self._data).strip():
-                    documents.append(document)
-                self._data.clear()
-        return documents
+    def _documents(self, lines: bytes) -> list[bytes]:
+        # A read can hold thousands of events, so each step works on all the lines at once.
+        lines = lines.removeprefix(BOM_UTF8)
+        if b"\r" in lines:
+            lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        data = _OTHER_FIELD.sub(b"", b"\n" + lines).replace(b"\ndata:", b"\n ")
+        *events, rest = data.split(b"\n\n")
+        if events:
+            events[0] = b"".join((*self._unfinished, events[0]))
+            self._unfinished.clear()
+        self._unfinished.append(b"\n" + rest.strip(b"\n"))
+        return list(filter(None, map(bytes.strip, events)))
 
 
 def choose(content_type: str, first_packet: bytes) -> Whole:
-    """A gateway may label a plain reply as a stream, or a stream as JSON."""
+    """Pick the framing by the body first: a gateway may label a stream as JSON, or the reverse."""
     if content_type == "application/x-ndjson":
         return Lines()
-    if first_packet.startswith((*_DATA, b"event:")):
+    if first_packet.removeprefix(BOM_UTF8).startswith((b"data:", b"event:")):
         return Events()
-    return Whole() if content_type == "application/json" or first_packet[:1] == b"{" else Events()
+    if content_type == "application/json" or first_packet.startswith(b"{"):
+        return Whole()
+    return Events()

@@ -13,21 +13,25 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class Round(Struct):
-    """A message of the model's, and all that it is told before its next."""
+    """One message from the model, and everything that it is told before its next."""
 
     reply: AssistantMessage | None = None
     results: list[ToolResult] = []
-    questions: list[str] = []
+    questions: list[UserMessage] = []
     length: int = 0
     """How many messages of the conversation it covers."""
 
     @property
-    def question(self) -> str:
-        """Some templates refuse two user messages in a row."""
-        return join(*self.questions)
+    def question(self) -> UserMessage:
+        """All its user messages as one, since some chat templates refuse two in a row."""
+        text = join(*(question.content for question in self.questions))
+        images = tuple(image for question in self.questions for image in question.images)
+        return UserMessage(text, images=images)
 
 
-class History:
+class EncodedHistory:
+    """Encodes a growing conversation, and keeps the JSON of the rounds that can't change."""
+
     def __init__(self, translate: Callable[[Round], Iterator[Json]]) -> None:
         self.call_ids: set[str] = set()
         # The method's owner holds this history, and a cycle would keep both past their session.
@@ -37,13 +41,17 @@ class History:
 
     def encode(self, messages: Sequence[Message]) -> list[Raw]:
         if list(messages[: len(self._settled)]) != self._settled:  # by identity, mostly
-            self._settled, self._encoded = [], []
+            self.clear()
         *closed, last = _rounds(messages[len(self._settled) :])
         for round in closed:
             start = len(self._settled)
             self._settled += messages[start : start + round.length]
             self._encoded += self._encode(round)
         return self._encoded + self._encode(last)
+
+    def clear(self) -> None:
+        self._settled = []
+        self._encoded = []
 
     def _encode(self, round: Round) -> list[Raw]:
         if round.reply:
@@ -57,7 +65,7 @@ def _rounds(messages: Sequence[Message]) -> list[Round]:
     rounds = [Round()]
     for message in messages:
         if isinstance(message, UserMessage):
-            rounds[-1].questions.append(message.content)
+            rounds[-1].questions.append(message)
         elif isinstance(message, ToolResult):
             rounds[-1].results.append(message)
         elif message.calls or message.text.strip():  # servers refuse an empty one
@@ -67,6 +75,7 @@ def _rounds(messages: Sequence[Message]) -> list[Round]:
 
 
 def parse_object(text: str) -> Json | None:
+    """Return the JSON object that `text` holds, or None if it holds anything else."""
     try:
         return msgspec.json.decode(text, type=Json)
     except (msgspec.DecodeError, RecursionError):
@@ -74,10 +83,10 @@ def parse_object(text: str) -> Json | None:
 
 
 def valid_arguments(call: ToolCall) -> str:
-    """The call's arguments as a JSON object, which is all that servers take back."""
+    """Return the call's arguments, or `{}` if they are no JSON object, which servers refuse."""
     return "{}" if parse_object(call.arguments) is None else call.arguments
 
 
 def valid_name(name: str) -> str:
-    """A model may call a tool by a name that its server would refuse to hear again."""
+    """Replace the characters that servers refuse in a tool's name or a call's id."""
     return _NOT_IN_A_NAME.sub("_", name) or "_"

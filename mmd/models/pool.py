@@ -1,69 +1,76 @@
-"""The way in: every model of a daemon, and what they share."""
+"""Opens models, and holds what all of a daemon's sessions share: connections, keys and prices."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
 from functools import partial
 
 from mmd.config.values import ModelChoice
-from mmd.errors import MmError
-from mmd.events import Emit
 from mmd.messages import Json
-from mmd.models import ollama
-from mmd.models.anthropic import Anthropic
-from mmd.models.api import Api
+from mmd.models import discovery, quirks
+from mmd.models.apis.anthropic import Anthropic
+from mmd.models.apis.base import Api
+from mmd.models.apis.chat import Chat
+from mmd.models.apis.ollama import Ollama
+from mmd.models.apis.responses import Responses
 from mmd.models.base import Model
-from mmd.models.endpoint import PROVIDERS, Endpoint, locate
+from mmd.models.client import ModelClient
+from mmd.models.endpoint import written_url
 from mmd.models.http import Http
-from mmd.models.line import Line
 from mmd.models.local.servers import LocalServers, as_served
-from mmd.models.openai import OpenAi
-from mmd.models.windows import Windows
+from mmd.models.lookups import SharedLookups
+from mmd.models.prices import PriceList
+from mmd.models.servers import LocalServer, RemoteServer, Server
+from mmd.processes import ProcessEnv, Scope
 
-_APIS: dict[str, type[Api]] = {"openai": OpenAi, "anthropic": Anthropic, "ollama": ollama.Ollama}
-_SUGGESTED = (ModelChoice("anthropic", "claude-sonnet-5-6"), ModelChoice("openai", "gpt-5.5"))
+_APIS: dict[str, type[Api]] = {
+    "chat": Chat,
+    "responses": Responses,
+    "anthropic": Anthropic,
+    "ollama": Ollama,
+}
 
 
-class _Remote:
-    """A server that someone else runs, located at the first request."""
-
-    def __init__(self, choice: ModelChoice, env: Mapping[str, str]) -> None:
-        self._choice, self._env = choice, env
-        self._endpoint: Endpoint | None = None
-
-    def __call__(self, emit: Emit) -> nullcontext[Endpoint]:
-        self._endpoint = self._endpoint or locate(self._choice, self._env)
-        return nullcontext(self._endpoint)
+def api_name(choice: ModelChoice, env: Mapping[str, str]) -> str:
+    """Return which API a model is spoken to in."""
+    if choice.provider == "local":
+        return "chat"
+    if choice.provider != "openai":
+        return choice.provider
+    is_openai = quirks.OPENAI_ADDRESS.search(written_url(choice, env))
+    return choice.api or ("responses" if is_openai else "chat")
 
 
 class Models:
     def __init__(self) -> None:
         self._http = Http()
-        self._windows = Windows()
+        self._windows: SharedLookups[int | None] = SharedLookups()
+        self._keys: SharedLookups[str] = SharedLookups()
+        self._key_commands = Scope()
+        self._prices = PriceList()
         self._local = LocalServers()
 
-    def open(self, choice: ModelChoice, env: Mapping[str, str]) -> Model:
-        """Nothing is checked or started until the first request."""
+    def open(self, choice: ModelChoice, env: Mapping[str, str], cwd: str = "/") -> Model:
+        """Return a session's client. Nothing is checked or started until its first request."""
+        server: Server
         if choice.provider == "local":
-            serve = partial(self._local.use, choice, env)
-            return Line(OpenAi(as_served(choice)), serve, self._http, self._windows)
-        return Line(_APIS[choice.provider](choice), _Remote(choice, env), self._http, self._windows)
+            server = LocalServer(choice, env, self._local)
+            choice = as_served(choice)
+        else:
+            server = RemoteServer(choice, ProcessEnv(cwd, env), self._keys, self._key_commands)
+        api = _APIS[api_name(choice, env)](choice)
+        find_tariff = partial(self._prices.find, choice, env)
+        return ModelClient(api, server, self._http, self._windows, find_tariff)
 
     async def discover(self, env: Mapping[str, str]) -> list[Json]:
-        """The models that a user with this environment can start with."""
-        found = []
-        with suppress(MmError):
-            endpoint = locate(ModelChoice("ollama"), env)
-            for name in await ollama.installed(self._http, endpoint):
-                found.append({"model": f"ollama/{name}", "source": f"Ollama at {endpoint.url}"})
-        for choice in _SUGGESTED:
-            if (variable := PROVIDERS[choice.provider].key_variable) and env.get(variable):
-                found.append({"model": str(choice), "source": f"{variable} is set"})
-        return [*found, {"model": "local", "source": "embedded"}]
+        return await discovery.discover(self._http, env)
+
+    async def find_problem(self, choice: ModelChoice, env: Mapping[str, str]) -> str | None:
+        return await discovery.find_problem(self._http, choice, env)
 
     def local_models(self) -> list[str]:
-        """Those that are loaded."""
+        """Return the names of the local models that are loaded."""
         return self._local.loaded()
 
     async def close(self) -> None:
+        self._key_commands.close()
         await self._local.close()
         await self._http.close()

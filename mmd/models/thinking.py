@@ -1,17 +1,23 @@
-"""Takes a leading `<think>` block out of streamed text, wherever the stream is split."""
+"""Separates reasoning that a model writes between `<think>` tags from its answer."""
+
+import re
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _MAX_LEADING_SPACE = 64
+_MENTIONED_TAG = re.compile(r"""["'“‘(]</think>|[\w:,] </think>(?!\n)""")
 
 
 class ThinkSplitter:
+    """Takes a leading `<think>` block out of streamed text, wherever the stream is split."""
+
     def __init__(self) -> None:
         self._state = self._before
         self._held = ""
         """What may yet turn out to be part of a tag."""
+        self.found_block = False
 
     def feed(self, text: str) -> tuple[str, str]:
-        """The thought and the answer that are now certain."""
+        """Return the parts of the thought and of the answer that are now certain."""
         text, self._held = self._held + text, ""
         return self._state(text)
 
@@ -22,6 +28,7 @@ class ThinkSplitter:
         start = text.lstrip()
         if len(text) - len(start) <= _MAX_LEADING_SPACE:
             if start.startswith(_OPEN):
+                self.found_block = True
                 self._state = self._inside
                 return self._inside(start.removeprefix(_OPEN))
             if _OPEN.startswith(start):
@@ -47,3 +54,18 @@ class ThinkSplitter:
 
     def _answer(self, text: str) -> tuple[str, str]:
         return "", text
+
+
+def without_unopened_thought(text: str) -> str:
+    """Drop what comes before a lone `</think>`. Some chat templates write the opening tag.
+
+    An answer that only mentions the tag, in code, quotes, JSON or mid-sentence, is left whole.
+    """
+    thought, tag, answer = text.partition(_CLOSE)
+    is_mention = (
+        _OPEN in thought
+        or thought.count("`") % 2
+        or thought.lstrip().startswith(('{"', "{\n"))
+        or _MENTIONED_TAG.search(thought[-2:] + tag + answer[:1])
+    )
+    return answer.lstrip() if tag and not is_mention else text

@@ -12,15 +12,20 @@ from mmd.messages import (
     estimate_tokens,
     join,
 )
-from mmd.models.base import Request
+from mmd.models.base import SMALL_REQUEST_TOKENS, Request, UnexplainedRejection
 from mmd.session.context import RunContext
 from mmd.session.history import text_of, tokens_of
 from mmd.turn.request import send
 
-# Shares of the window. A request to summarise holds one piece and the summary so far.
-_KEPT, _PIECE, _SUMMARY = 1 / 4, 1 / 2, 1 / 8
+# Shares of the window.
+_KEPT = 1 / 4
+"""For the recent messages, which stay as they are."""
 _UNREAD = 1 / 2
-"""The share for the newest results, which the model has yet to read."""
+"""For the newest results, which the model has yet to read."""
+_PIECE = 1 / 2
+"""For the part of the conversation that one request summarises."""
+_SUMMARY = 1 / 8
+
 _SMALLEST_WINDOW = 256
 _CUT_OFF_RETRIES = 1
 _SPEAKERS = {UserMessage: "User", AssistantMessage: "Assistant", ToolResult: "Tool"}
@@ -39,7 +44,8 @@ async def compact(
     context: RunContext, window: int, question: UserMessage | None = None, worthwhile: int = 1
 ) -> bool:
     """Summarise, and return whether there was enough for it. `question` stays word for word."""
-    session, messages = context.session, context.session.history.messages
+    session = context.session
+    messages = session.history.messages
     start = _start_of_kept(messages, window, question) if question else len(messages)
     older = [message for message in messages[:start] if message is not question]
     if sum(map(tokens_of, older)) < worthwhile:
@@ -56,11 +62,16 @@ async def compact(
 
 
 async def _summary(context: RunContext, messages: Sequence[Message], window: int) -> str:
-    """Text can be denser than estimated, and the window unknown: then try smaller pieces."""
+    """Summarise, in smaller pieces after each overflow: `window` may be only a guess."""
     cut_offs = 0
     while True:
         try:
             return await _summary_by_pieces(context, messages, window)
+        except UnexplainedRejection:
+            piece = min(int(window * _PIECE), sum(map(tokens_of, messages)))
+            if piece < SMALL_REQUEST_TOKENS:
+                raise
+            window = piece
         except (ContextOverflow, SummaryCutOff) as overflow:
             window //= 2
             cut_offs += isinstance(overflow, SummaryCutOff)
@@ -84,7 +95,8 @@ async def _summary_by_pieces(context: RunContext, messages: Sequence[Message], w
 
 def _start_of_kept(messages: Sequence[Message], window: int, question: UserMessage) -> int:
     """Return the index of the first message that is kept. A result stays with its call."""
-    start, used = len(messages) - (messages[-1] is question), 0
+    start = len(messages) - (messages[-1] is question)
+    used = 0
     for index in reversed(range(len(messages))):
         used += tokens_of(messages[index])
         if used > window * (_UNREAD if start == len(messages) else _KEPT):
@@ -98,16 +110,20 @@ def _pieces(messages: Sequence[Message], room: int) -> Iterator[str]:
     piece: list[str] = []
     used = 0
     for message in messages:
+        images = () if isinstance(message, AssistantMessage) else message.images
         text = f"{_SPEAKERS[type(message)]}: {_clipped(text_of(message), room)}"
+        text += " [an image]" * len(images)
         if piece and used + estimate_tokens(text) > room:
             yield join(*piece)
-            piece, used = [], 0
+            piece = []
+            used = 0
         piece.append(text)
         used += estimate_tokens(text)
     yield join(*piece)
 
 
 def _clipped(text: str, tokens: int) -> str:
+    """Cut the middle out of a text that is longer than `tokens`."""
     size = estimate_tokens(text)
     if size <= tokens:
         return text

@@ -1,18 +1,22 @@
 """Keeps each request within the model's context window."""
 
-from mmd.errors import ContextOverflow
+from contextlib import suppress
+
+from mmd.errors import ContextOverflow, ModelError
 from mmd.events import ContextUsed
 from mmd.messages import UserMessage
-from mmd.models.base import Reply, Request
+from mmd.models.base import SMALL_REQUEST_TOKENS, Reply, Request, UnexplainedRejection
 from mmd.session.context import RunContext
 from mmd.session.history import tokens_of
 from mmd.session.state import RequestPrefix
 from mmd.turn.compaction import compact
-from mmd.turn.request import send
+from mmd.turn.request import send_until_well_formed
 
 _NEARLY_FULL = 0.8
 _SHRINKS = (1.0, 0.5, 0.25)
 """The share of the window to aim for after each overflow, since estimates can be far off."""
+_WORTH_A_GUESS = 500
+"""The fewest tokens to summarise for a rejection that may be no overflow at all."""
 
 
 async def request_within_window(
@@ -31,7 +35,8 @@ async def request_within_window(
 async def _request_or_compact(
     context: RunContext, prefix: RequestPrefix, question: UserMessage
 ) -> Reply:
-    model, shares = context.session.model, iter(_SHRINKS)
+    model = context.session.model
+    shares = iter(_SHRINKS)
     if window := model.context_window:
         _require_room(question, window)
         if _size(context, prefix) > window * _NEARLY_FULL:
@@ -49,6 +54,20 @@ async def _request_or_compact(
                     break
             else:
                 raise
+        except UnexplainedRejection:
+            if not await _compact_in_case(context, prefix, question, next(shares, 0)):
+                raise
+
+
+async def _compact_in_case(
+    context: RunContext, prefix: RequestPrefix, question: UserMessage, share: float
+) -> bool:
+    """Summarise a long conversation that was rejected: servers word an overflow in many ways."""
+    size = _size(context, prefix)
+    if share and size >= SMALL_REQUEST_TOKENS:
+        with suppress(ModelError):  # the rejection itself tells the user more
+            return await compact(context, int(size * share), question, _WORTH_A_GUESS)
+    return False
 
 
 def _require_room(question: UserMessage, window: int) -> None:
@@ -63,14 +82,16 @@ def _at_least(estimate: int) -> int:
 
 
 def _size(context: RunContext, prefix: RequestPrefix) -> int:
-    session, estimate = context.session, context.session.history.tokens
+    session = context.session
+    estimate = session.history.tokens
     if session.unestimated_tokens is None:
         session.unestimated_tokens = prefix.estimate_tokens()
     return max(estimate + session.unestimated_tokens, _at_least(estimate))
 
 
 async def _request(context: RunContext, prefix: RequestPrefix) -> Reply:
-    session, history = context.session, context.session.history
+    session = context.session
+    history = session.history
     request = Request(
         prefix.system,
         history.messages,
@@ -80,7 +101,7 @@ async def _request(context: RunContext, prefix: RequestPrefix) -> Reply:
         shown=context.streams,
     )
     context.doing("thinking")
-    reply, usage = await send(context, request)
+    reply, usage = await send_until_well_formed(context, request)
     history.mark_delivered()
     session.unestimated_tokens = usage.input_tokens - history.tokens
     if session.is_top and (window := session.model.context_window):

@@ -65,13 +65,6 @@ def test_bad_calls_leave_a_history_that_strict_servers_take(mm, model):
     ]
 
 
-def test_questions_with_no_answer_between_them_are_one_message(mm, model):
-    model.say(http_error(400), "done")
-    mm.run(mm.agent(), "-p", "first", status=1)
-    mm.run("-c", "-p", "second", status=0)
-    assert model.requests[1].contents("user") == ["first\n\nsecond"]
-
-
 def test_every_legal_form_of_an_event_stream_is_read(mm, model):
     body = (
         ': comment\r\n\r\nevent: chunk\r\ndata:{"choices":[]}\r\n\r\ndata:\r\n\r\n'

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from mmd.events import Text, Thought
 from mmd.messages import Usage
 from mmd.models import framing
-from mmd.models.anthropic import Anthropic
-from mmd.models.ollama import Ollama
-from mmd.models.openai import OpenAi
+from mmd.models.apis.anthropic import Anthropic
+from mmd.models.apis.chat import Chat
+from mmd.models.apis.ollama import Ollama
+from mmd.models.apis.responses import Responses
 from tests.support import ROOT, Answer, Call, Raw, sse
 from tests.support.dialects import DIALECTS
 
@@ -43,16 +44,16 @@ def capture(name):
 
 def parse(api, body, sizes=(1 << 20,)):
     events = []
-    draft = api.draft(events.append)
+    builder = api.builder(events.append)
     frames = framing.Lines() if api is Ollama else framing.Events()
     for size in itertools.cycle(sizes):
         packet, body = body[:size], body[size:]
         if not packet:
             break
-        draft.read(frames.feed(packet))
-    draft.read(frames.finish())
-    assert draft.whole
-    return draft.reply("author", set()), events
+        builder.read(frames.feed(packet))
+    builder.read(frames.finish())
+    builder.finish()
+    return builder.build("author", set()), events
 
 
 def said(events, kind):
@@ -63,7 +64,7 @@ def said(events, kind):
 @settings(max_examples=15)
 @given(sizes=cuts, line_end=st.sampled_from([b"\n", b"\r\n"]))
 def test_a_capture_reads_the_same_at_any_packet_boundaries(name, sizes, line_end):
-    api = Anthropic if "anthropic" in name else OpenAi
+    api = Anthropic if "anthropic" in name else Chat
     reply, events = parse(api, capture(name).replace(b"\n", line_end), sizes)
     assert reply == parse(api, capture(name))[0]
     assert [(c.name, json.loads(c.arguments)) for c in reply.message.calls] == CALLS[name]
@@ -73,7 +74,12 @@ def test_a_capture_reads_the_same_at_any_packet_boundaries(name, sizes, line_end
 
 @pytest.mark.parametrize(
     ("api", "path"),
-    [(OpenAi, "/v1/chat/completions"), (Anthropic, "/v1/messages"), (Ollama, "/api/chat")],
+    [
+        (Chat, "/v1/chat/completions"),
+        (Responses, "/v1/responses"),
+        (Anthropic, "/v1/messages"),
+        (Ollama, "/api/chat"),
+    ],
 )
 @settings(max_examples=40)
 @given(
@@ -106,12 +112,12 @@ def test_only_a_leading_think_block_is_a_thought(text, sizes):
     chunks = [
         {"choices": [{"delta": {"content": text[a:b]}}]} for a, b in itertools.pairwise(edges)
     ]
-    reply, events = parse(OpenAi, sse(*chunks, "[DONE]"), [40])
-    assert (said(events, Thought), reply.message.text) == (thought, answer)
+    _, events = parse(Chat, sse(*chunks, "[DONE]"), [40])
+    assert (said(events, Thought), said(events, Text)) == (thought, answer)
 
 
 def test_the_chunks_of_one_read_make_one_event():
-    reply, events = parse(OpenAi, capture("llamacpp-non-ascii-stream"))
+    reply, events = parse(Chat, capture("llamacpp-non-ascii-stream"))
     assert events == [Text(reply.message.text)]
     assert "Grüße 你好 🦀" in reply.message.text
 
@@ -119,8 +125,8 @@ def test_the_chunks_of_one_read_make_one_event():
 @pytest.mark.parametrize(
     ("api", "name", "usage"),
     [
-        (OpenAi, "llamacpp-text-stream", None),
-        (OpenAi, "ollama-two-tool-calls-stream", Usage(182, 41)),
+        (Chat, "llamacpp-text-stream", None),
+        (Chat, "ollama-two-tool-calls-stream", Usage(182, 41)),
         (Anthropic, "llamacpp-anthropic-tool-use-stream", Usage(201, 19, cached_tokens=200)),
         (Anthropic, "ollama-anthropic-tool-use-stream", Usage(185, 26)),
     ],

@@ -1,4 +1,4 @@
-"""A scripted model server on loopback, which speaks the OpenAI, Anthropic and Ollama APIs."""
+"""A scripted model server on loopback, which speaks OpenAI's, Anthropic's and Ollama's APIs."""
 
 import json
 import select
@@ -29,17 +29,19 @@ class Request:
 
     @property
     def messages(self):
-        return self.body["messages"]
+        return self.body["input" if self.path == "/v1/responses" else "messages"]
 
     @property
     def system(self):
         blocks = self.body.get("system", [])
-        return "".join([*self.contents("system"), *(block["text"] for block in blocks)])
+        texts = [*self.contents("system"), *(block["text"] for block in blocks)]
+        return "".join(texts) + self.body.get("instructions", "")
 
     @property
     def last(self):
         """The content of the last message: the question, or a tool's result."""
-        return self.messages[-1]["content"]
+        last = self.messages[-1]
+        return last["output" if "output" in last else "content"]
 
     @property
     def tools(self):
@@ -53,7 +55,7 @@ class Request:
         return json.dumps(self.body, ensure_ascii=False)
 
     def contents(self, role):
-        return [message["content"] for message in self.messages if message["role"] == role]
+        return [message["content"] for message in self.messages if message.get("role") == role]
 
 
 class ModelServer:

@@ -32,6 +32,8 @@ class Answer:
     cut_off: bool = False
     usage: tuple[int, int] | None = (10, 5)
     """Tokens in and out."""
+    details: tuple[int, int, int] = (0, 0, 0)
+    """How many of those were read from the cache, written to it, and spent on reasoning."""
 
     @property
     def pieces(self):

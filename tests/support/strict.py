@@ -34,8 +34,8 @@ def _openai(messages):
         if role == "tool":
             results.append(message["tool_call_id"])
         elif role == "user":
-            yield Turn("user", text, results)
-            results = []
+            assert not results, "a user's message right after a result"
+            yield Turn("user", text)
         elif role == "assistant":
             if results:
                 yield Turn("user", "", results)

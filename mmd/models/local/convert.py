@@ -1,4 +1,4 @@
-"""Granite's published weights as an 8-bit GGUF file, with numpy alone."""
+"""Converts Granite's published weights to an 8-bit GGUF file, with numpy alone."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -81,7 +81,7 @@ def _describe_tokenizer(out: gguf.GGUFWriter, config: Json, tokenizer: Json) -> 
 
 
 def _arrange(key: str, tensor: Tensor, config: Json) -> Iterator[tuple[str, Tensor]]:
-    """One published tensor, as the one or two that llama.cpp expects."""
+    """Yield the one or two tensors that llama.cpp expects in place of a published one."""
     if "q_proj" in key or "k_proj" in key:
         # In each head, the rotated pairs of rows (i, i + half) become (2i, 2i + 1).
         heads = config["num_attention_heads" if "q_proj" in key else "num_key_value_heads"]

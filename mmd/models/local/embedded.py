@@ -1,4 +1,4 @@
-"""The embedded model: which one it is, and having it on disk."""
+"""Names the embedded model, and fetches it on its first use."""
 
 import asyncio
 import os
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import msgspec
 
 from mmclient import contract
-from mmd.errors import MmError
+from mmd.errors import ModelError
 from mmd.events import Emit, Notice, Progress
 from mmd.models.framing import Lines
 from mmd.processes import ProcessEnv, Scope, Tail, describe_exit, python_command
@@ -24,7 +24,7 @@ class Embedded:
         self._fetching = asyncio.Lock()
 
     async def path(self, env: Mapping[str, str], emit: Emit) -> str:
-        """Fetch it if need be. When the session that is fetching gives up, the next takes over."""
+        """Return the model's file, fetched if need be. If one session cancels, another goes on."""
         path = os.path.join(contract.cache_dir(), "models", f"{NAME}-{REVISION[:7]}-Q8_0.gguf")
         if not os.path.exists(path):
             emit(Notice(f"fetching the embedded model, once: {REPOSITORY}, 0.7 GB"))
@@ -34,7 +34,9 @@ class Embedded:
         return path
 
     async def _fetch(self, path: str, env: Mapping[str, str], emit: Emit) -> None:
-        lines, errors, progress = Lines(), Tail(), Progress("", 0, 0)
+        lines = Lines()
+        errors = Tail()
+        progress = Progress("", 0, 0)
 
         def report(output: bytes) -> None:
             nonlocal progress
@@ -48,11 +50,11 @@ class Embedded:
         }
         command = python_command("mmd.models.local.fetch", path)
         try:
-            place = ProcessEnv("/", needed, umask=0o077)
-            status = await self._scope.run(command, place, stdout=report, stderr=errors)
+            process_env = ProcessEnv("/", needed, umask=0o077)
+            status = await self._scope.run(command, process_env, stdout=report, stderr=errors)
         finally:
             if progress.done != progress.total:
                 emit(Progress(progress.label, progress.total, progress.total))
         if status:
             cause = str(errors).rpartition("\n")[2] if status > 0 else describe_exit(status)
-            raise MmError(f"could not fetch the embedded model ({REPOSITORY}): {cause}")
+            raise ModelError(f"could not fetch the embedded model ({REPOSITORY}): {cause}")

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import xllamacpp  # type: ignore[import-untyped]
 
+from mmclient import platform
+
 _MAX_THREADS = 8  # beyond this, memory is the limit
 _PROMPT_CACHE_MIB = 512  # earlier prompts, so that agents who take turns each keep their prefix
 
@@ -18,7 +20,7 @@ def main(model: str, alias: str, socket: str, window: str) -> None:
     params.hostnames = [socket]
     params.n_ctx = int(window)
     params.n_parallel = 1  # requests queue, and each has the whole window
-    threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
+    threads = min(len(platform.usable_cpus()), _MAX_THREADS)
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     params.cache_ram_mib = _PROMPT_CACHE_MIB
     params.ui = False

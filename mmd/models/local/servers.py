@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
-from mmclient import contract
-from mmd.config.values import ModelChoice
-from mmd.errors import MmError
+from mmclient import contract, platform
+from mmd.config.values import ModelChoice, Price
+from mmd.errors import ModelError
 from mmd.events import Emit
 from mmd.models.endpoint import STALL_SECONDS, STALL_VARIABLE, Endpoint, seconds_from
 from mmd.models.local import embedded
@@ -24,12 +24,14 @@ _SHORT_SPINS = {"GOMP_SPINCOUNT": "1000"}
 
 
 def as_served(choice: ModelChoice) -> ModelChoice:
-    """The choice with a local model's defaults, and the name that its server knows it by."""
+    """Add a local model's defaults to a choice, and the name that its server knows it by."""
     return ModelChoice(
         "local",
         Path(choice.name).stem or embedded.NAME,
         context_window=choice.context_window or WINDOW,
         params={"temperature": 0, **choice.params},
+        retries=choice.retries,
+        price=choice.price or Price(input=0, output=0),
     )
 
 
@@ -47,24 +49,24 @@ class _Server:
         socket = f"{os.urandom(8).hex()}.sock"
         os.makedirs(folder, 0o700, exist_ok=True)
         # Both ends reach the socket from its folder, whose own path may be too long for an address.
-        descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+        descriptor = os.open(folder, platform.O_PATH | os.O_DIRECTORY)
         self._cleanup.callback(os.close, descriptor)
         self._cleanup.callback(Path(folder, socket).unlink, missing_ok=True)
-        self.socket = f"/proc/self/fd/{descriptor}/{socket}"
+        self.socket = f"{platform.descriptor_path(descriptor)}/{socket}"
         command = python_command("mmd.models.local.serve", path, self.name, socket, str(window))
-        place, log = (
-            ProcessEnv(folder, contract.minimal_environment() | _SHORT_SPINS, 0o077),
-            Tail(),
-        )
+        process_env = ProcessEnv(folder, contract.minimal_environment() | _SHORT_SPINS, 0o077)
+        log = Tail()
         self.child, output, unused = await scope.converse(
-            command, place, stderr=log, line_limit=4096
+            command, process_env, stderr=log, line_limit=4096
         )
         self._cleanup.callback(self.child.kill)
         self._cleanup.callback(unused.close)
         async with asyncio.timeout(LOAD_SECONDS):
             if not await output.readline():
                 status = await self.child.wait()
-                raise MmError(f"could not load {path}: {_cause(str(log)) or describe_exit(status)}")
+                raise ModelError(
+                    f"could not load {path}: {_cause(str(log)) or describe_exit(status)}"
+                )
 
     @property
     def alive(self) -> bool:
@@ -81,7 +83,7 @@ class _Server:
 
 
 def _cause(log: str) -> str:
-    """llama.cpp's first error says why; the later ones only say that it gave up."""
+    """Return llama.cpp's first error. The later ones only say that it gave up."""
     lines = log.splitlines()
     return next((line.partition(" E ")[2] for line in lines if " E " in line), "".join(lines[-1:]))
 
@@ -97,6 +99,7 @@ class LocalServers:
     async def use(
         self, choice: ModelChoice, env: Mapping[str, str], emit: Emit
     ) -> AsyncIterator[Endpoint]:
+        """Start the model's server if need be, and keep it running for one request."""
         idle_seconds = seconds_from(env, IDLE_VARIABLE, IDLE_SECONDS)
         stall_seconds = seconds_from(env, STALL_VARIABLE, STALL_SECONDS)
         path = choice.name or await self._embedded.path(env, emit)
@@ -104,7 +107,7 @@ class LocalServers:
             server = await self._server(path, as_served(choice))
         except OSError as error:
             cause = error.strerror or f"not ready after {LOAD_SECONDS} s"
-            raise MmError(f"could not load {path}: {cause}") from None
+            raise ModelError(f"could not load {path}: {cause}") from None
         server.users += 1
         server.cancel_idle_timer()
         try:
@@ -147,7 +150,7 @@ class LocalServers:
         if len(self._servers) >= MAX_LOADED:
             idle = next((key for key, server in self._servers.items() if not server.users), None)
             if idle is None:
-                raise MmError(
+                raise ModelError(
                     f"{MAX_LOADED} local models are at work, and mm loads no more at once"
                 )
             self._servers.pop(idle).stop()

@@ -1,6 +1,6 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 from urllib.parse import quote
@@ -9,26 +9,26 @@ import msgspec
 from msgspec import Raw, Struct
 
 from mmd.events import Emit
-from mmd.messages import AssistantMessage, Json, ToolCall, ToolSpec, Usage
-from mmd.models import ollama
-from mmd.models.api import Api
+from mmd.messages import AssistantMessage, Image, Json, ToolCall, ToolSpec
+from mmd.models.apis import ollama
+from mmd.models.apis.base import CACHE_MARK, Api, set_nested_default
 from mmd.models.base import Request
-from mmd.models.draft import Draft, PartialCall
 from mmd.models.endpoint import Endpoint
-from mmd.models.failures import ServerFault, reported
+from mmd.models.failures import from_stream
 from mmd.models.history import Round, valid_arguments, valid_name
 from mmd.models.http import Http
+from mmd.models.quirks import Option
+from mmd.models.reply import PartialCall, ReplyBuilder
 
 MAX_OUTPUT_TOKENS = 32_000
 """The API demands a limit. `params` may set another."""
-_CACHE = {"cache_control": {"type": "ephemeral"}}
-_CUT_OFF = ("max_tokens", "model_context_window_exceeded", "pause_turn")
-_FAILED = {
-    "refusal": "declined to go on with this request",
-    "schema_enforcement_failed": "could not keep its reply to outputSchema",
-}
 _THINKING = ("thinking", "redacted_thinking")
 _BLOCKS = (*_THINKING, "text", "tool_use")
+
+
+class _StopDetails(Struct):
+    category: str | None = None
+    explanation: str | None = None
 
 
 class _Part(Struct, gc=False):
@@ -44,6 +44,7 @@ class _Part(Struct, gc=False):
     input: Any = None
     partial_json: str = ""
     stop_reason: str | None = None
+    stop_details: _StopDetails | None = None
 
 
 class _Event(Struct, gc=False):
@@ -56,6 +57,7 @@ class _Event(Struct, gc=False):
     message: "_Event | None" = None
     content: list[_Part] | None = None
     stop_reason: str | None = None
+    stop_details: _StopDetails | None = None
     usage: Json | None = None
     error: Any = None
 
@@ -65,8 +67,9 @@ class _Block(Struct):
     pieces: list[str] = []
 
     def outline(self) -> Json:
-        """A thinking block whole. Of the others, which the message holds, only the place."""
-        kind, text = self.start.type, "".join(self.pieces)
+        """Return a thinking block whole. Of other blocks, keep only the kind and the length."""
+        kind = self.start.type
+        text = "".join(self.pieces)
         if kind == "redacted_thinking":
             return {"type": kind, "data": self.start.data}
         if kind == "thinking":
@@ -81,7 +84,7 @@ class _ModelInfo(Struct):
 _decode = msgspec.json.Decoder(_Event).decode
 
 
-class _Draft(Draft):
+class _Builder(ReplyBuilder):
     def __init__(self, emit: Emit) -> None:
         super().__init__(emit)
         self._uses: dict[int, PartialCall] = {}
@@ -91,19 +94,19 @@ class _Draft(Draft):
     def _take(self, document: bytes) -> None:
         event = _decode(document)
         if event.error:
-            raise reported(event.error)
+            raise from_stream(event.error)
         if part := event.delta or event.content_block:
             self._add(event.index, part)
         for index, block in enumerate(event.content or ()):
             self._add(index, block)
         if usage := (event.message or event).usage:
-            self._count(usage)
-        if reason := (event.delta or event).stop_reason:
-            if reason in _FAILED:
-                raise ServerFault(_FAILED[reason])
-            self.whole, self.cut_off = True, reason in _CUT_OFF
+            self._add_usage(usage)
+        ending = event.delta or event
+        if ending.stop_reason:
+            details = ending.stop_details or _StopDetails()
+            self._stop(ending.stop_reason, details.explanation or details.category)
         if event.type in ("message_stop", "message"):
-            self.whole = self._ended = True
+            self.complete = self._ended = True
 
     def _add(self, index: int, part: _Part) -> None:
         if part.type in _BLOCKS:
@@ -120,14 +123,21 @@ class _Draft(Draft):
         else:
             self._new_thought.append(part.thinking)
 
-    def _count(self, usage: Json) -> None:
-        """Later counts replace earlier ones, and `input_tokens` leaves out what the cache holds."""
+    def _add_usage(self, usage: Json) -> None:
+        """Update the counts. In this API, `input_tokens` leaves out cache reads and writes."""
+        details = usage.get("output_tokens_details")
+        reported = usage | details if isinstance(details, dict) else usage
         counts = self._counts
-        counts |= {name: count for name, count in usage.items() if count and isinstance(count, int)}
+        counts |= {name: n for name, n in reported.items() if n and isinstance(n, int)}
         cached = counts.get("cache_read_input_tokens", 0)
-        uncached = counts.get("input_tokens", 0) + counts.get("cache_creation_input_tokens", 0)
-        if cached + uncached:
-            self.usage = Usage(cached + uncached, counts.get("output_tokens", 0), cached)
+        written = counts.get("cache_creation_input_tokens", 0)
+        self._count(
+            counts.get("input_tokens", 0) + cached + written,
+            counts.get("output_tokens", 0),
+            cached=cached,
+            written=written,
+            reasoning=counts.get("thinking_tokens", 0),
+        )
 
     def _reasoning(self) -> Json:
         if not any(block.start.type in _THINKING for block in self._blocks.values()):
@@ -137,19 +147,20 @@ class _Draft(Draft):
 
 class Anthropic(Api):
     path = "/v1/messages"
-    draft = _Draft
+    builder = _Builder
 
     def _body(self, request: Request, messages: list[Raw], schema: Json | None) -> Json:
         limit = min(MAX_OUTPUT_TOKENS, self.window // 4) if self.window else MAX_OUTPUT_TOKENS
-        # The top-level mark caches the conversation as it grows; the system prompt's own mark
-        # lets other conversations start from the cache too.
-        body: Json = {"model": self.choice.name, "stream": True, "max_tokens": limit, **_CACHE}
+        body: Json = {"model": self.choice.name, "stream": True, "max_tokens": limit}
+        self._ask_for_caching(body, messages)
         if request.system:
-            body["system"] = [{"type": "text", "text": request.system, **_CACHE}]
+            # Its own mark lets other conversations start from the cache too.
+            mark = CACHE_MARK if self._use(Option.CACHE_MARKS) else {}
+            body["system"] = [{"type": "text", "text": request.system, **mark}]
         body |= self.choice.params
         if schema:
             format = {"type": "json_schema", "schema": schema}
-            body["output_config"] = {"format": format, **(body.get("output_config") or {})}
+            set_nested_default(body, "output_config", "format", format)
         return body | {"messages": messages}
 
     def _tool(self, tool: ToolSpec) -> Json:
@@ -162,19 +173,27 @@ class Anthropic(Api):
             {
                 "type": "tool_result",
                 "tool_use_id": valid_name(result.call_id),
-                "content": result.text,
+                "content": self._text_or_blocks(result.text, result.images),
                 "is_error": result.failed,
             }
             for result in round.results
         ]
+        question = round.question
+        content = self._text_or_blocks(question.text, question.images)
         if results:
-            yield {"role": "user", "content": [*results, *_text(round.question)]}
+            blocks = _text(content) if isinstance(content, str) else content
+            yield {"role": "user", "content": results + blocks}
         elif round.questions:
-            yield {"role": "user", "content": round.question}
+            yield {"role": "user", "content": content}
+
+    def _text_or_blocks(self, text: str, images: Sequence[Image]) -> str | list[Json]:
+        text, images = self._content(text, images)
+        return [*map(_image, images), *_text(text)] if images else text
 
     def _blocks(self, reply: AssistantMessage) -> Iterator[Json]:
-        """A thinking block is signed for its place among the others."""
-        text, uses = reply.text, map(_use, reply.calls)
+        """Yield a reply's blocks in their first order, which a thinking block is signed for."""
+        text = reply.text
+        uses = map(_tool_use, reply.calls)
         for block in self._reasoning(reply).get("blocks", ()):
             if block["type"] == "text":
                 yield from _text(text[: block["length"]])
@@ -189,18 +208,23 @@ class Anthropic(Api):
     def _allows_schema_with_tools(self, endpoint: Endpoint) -> bool:
         return True
 
-    async def ask_window(self, http: Http, endpoint: Endpoint, draft: Draft) -> int | None:
+    async def ask_window(self, http: Http, endpoint: Endpoint, builder: ReplyBuilder) -> int | None:
         path = f"/v1/models/{quote(self.choice.name, safe='')}"
         info = await http.look_up(endpoint, path, _ModelInfo) or _ModelInfo()
         # Ollama speaks this API too, and only its size shows that it has cut a prompt.
         return info.max_input_tokens or await ollama.loaded_window(http, endpoint, self.choice.name)
 
 
-def _use(call: ToolCall) -> Json:
+def _image(image: Image) -> Json:
+    source = {"type": "base64", "media_type": image.mime_type, "data": image.data}
+    return {"type": "image", "source": source}
+
+
+def _tool_use(call: ToolCall) -> Json:
     names = {"id": valid_name(call.id), "name": valid_name(call.name)}
     return {"type": "tool_use", **names, "input": Raw(valid_arguments(call))}
 
 
 def _text(text: str) -> list[Json]:
-    """The API refuses a block of nothing but white space."""
+    """Return a text block, or none for white space, which the API refuses."""
     return [{"type": "text", "text": text}] if text.strip() else []

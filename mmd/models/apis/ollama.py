@@ -1,6 +1,7 @@
 """Ollama's own API. Unlike its OpenAI one, it can be told not to cut a prompt that is too long."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -8,14 +9,15 @@ from msgspec import Raw, Struct
 
 from mmd.config.values import ModelChoice
 from mmd.events import Emit
-from mmd.messages import Json, Usage
-from mmd.models.api import Api, system_message
+from mmd.messages import Image, Json
+from mmd.models import quirks
+from mmd.models.apis.base import Api, system_message
 from mmd.models.base import Request
-from mmd.models.draft import Draft
 from mmd.models.endpoint import Endpoint
-from mmd.models.failures import reported
+from mmd.models.failures import from_stream
 from mmd.models.history import Round, valid_arguments
 from mmd.models.http import Http
+from mmd.models.reply import ReplyBuilder
 
 _NOT_OPTIONS = ("think", "keep_alive", "format", "stream", "shift", "logprobs", "top_logprobs")
 
@@ -45,9 +47,15 @@ class _Chunk(Struct, gc=False):
     error: Any = None
 
 
+class _Details(Struct):
+    family: str = ""
+
+
 class _Model(Struct):
-    name: str
+    name: str = ""
     context_length: int | None = None
+    capabilities: list[str] | None = None
+    details: _Details | None = None
 
 
 class _Listing(Struct):
@@ -57,7 +65,7 @@ class _Listing(Struct):
 _decode = msgspec.json.Decoder(_Chunk).decode
 
 
-class _Draft(Draft):
+class _Builder(ReplyBuilder):
     def __init__(self, emit: Emit) -> None:
         super().__init__(emit)
         self._thoughts: list[str] = []
@@ -65,7 +73,7 @@ class _Draft(Draft):
     def _take(self, document: bytes) -> None:
         chunk = _decode(document)
         if chunk.error:
-            raise reported(chunk.error)
+            raise from_stream(chunk.error)
         if message := chunk.message:
             self._new_text.append(message.content)
             if message.thinking:
@@ -74,10 +82,9 @@ class _Draft(Draft):
             for call in message.tool_calls or ():
                 self._open_call(call.id, call.function.name).add(call.function.arguments)
         if chunk.done:
-            self.whole = self._ended = True
-            self.cut_off = chunk.done_reason == "length"
-            if chunk.prompt_eval_count:
-                self.usage = Usage(chunk.prompt_eval_count, chunk.eval_count)
+            self._stop(chunk.done_reason or "stop")
+            self._count(chunk.prompt_eval_count, chunk.eval_count)
+            self._ended = True
 
     def _reasoning(self) -> Json:
         return {"thinking": "".join(self._thoughts)} if self._thoughts and self._calls else {}
@@ -85,7 +92,7 @@ class _Draft(Draft):
 
 class Ollama(Api):
     path = "/api/chat"
-    draft = _Draft
+    builder = _Builder
 
     def __init__(self, choice: ModelChoice) -> None:
         super().__init__(choice)
@@ -118,24 +125,49 @@ class Ollama(Api):
             yield message | {"tool_calls": calls} if calls else message
         for result in round.results:
             call = {"tool_call_id": result.call_id, "tool_name": names.get(result.call_id, "")}
-            yield {"role": "tool", "content": result.text, **call}
+            yield self._message("tool", result.text, result.images) | call
         if round.questions:
-            yield {"role": "user", "content": round.question}
+            question = round.question
+            yield self._message("user", question.text, question.images)
 
-    async def ask_window(self, http: Http, endpoint: Endpoint, draft: Draft) -> int | None:
+    def _message(self, role: str, text: str, images: Sequence[Image]) -> Json:
+        text, images = self._content(text, images)
+        message: Json = {"role": role, "content": text}
+        if images:
+            message["images"] = [image.data for image in images]
+        return message
+
+    async def ask_window(self, http: Http, endpoint: Endpoint, builder: ReplyBuilder) -> int | None:
         return await loaded_window(http, endpoint, self.choice.name)
 
 
+def is_same_model(listed: str, asked: str) -> bool:
+    return listed.lower() in (asked.lower(), f"{asked}:latest".lower())
+
+
 async def loaded_window(http: Http, endpoint: Endpoint, name: str) -> int | None:
-    """The size that the model is running with, which is often far below what it could take."""
-    names = (name.lower(), f"{name}:latest".lower())
-    loaded = await _list(http, endpoint, "/api/ps")
-    return next((model.context_length for model in loaded if model.name.lower() in names), None)
+    """Return the size that the model is running with, which is often far below its maximum."""
+    native = msgspec.structs.replace(endpoint, url=endpoint.url.removesuffix("/v1"))
+    listing = await http.look_up(native, "/api/ps", _Listing) or _Listing()
+    loaded = (model for model in listing.models or () if is_same_model(model.name, name))
+    return next((model.context_length for model in loaded), None)
 
 
-async def installed(http: Http, endpoint: Endpoint) -> list[str]:
-    return [model.name for model in await _list(http, endpoint, "/api/tags")]
+async def installed(http: Http, endpoint: Endpoint) -> dict[str, bool] | None:
+    """Return each installed model and whether it can call tools, or None if nothing answers."""
+    if (listing := await http.look_up(endpoint, "/api/tags", _Listing)) is None:
+        return None
+    models = listing.models or []
+    abilities = await asyncio.gather(*(_calls_tools(http, endpoint, model) for model in models))
+    return {model.name: able for model, able in zip(models, abilities, strict=True)}
 
 
-async def _list(http: Http, endpoint: Endpoint, path: str) -> list[_Model]:
-    return (await http.look_up(endpoint, path, _Listing) or _Listing()).models or []
+async def _calls_tools(http: Http, endpoint: Endpoint, model: _Model) -> bool:
+    capabilities = model.capabilities
+    if capabilities is None:
+        shown = await http.look_up(endpoint, "/api/show", _Model, {"model": model.name})
+        capabilities = shown.capabilities if shown else None
+    if capabilities is None:
+        family = model.details.family if model.details else ""
+        return not quirks.EMBEDDING_MODEL.search(f"{model.name} {family}")
+    return "tools" in capabilities
