@@ -41,13 +41,12 @@ class PartialCall(Struct, eq=False):
     def arguments(self) -> str:
         """The pieces joined, without a placeholder `{}` or a second copy of the whole."""
         text = "".join(self.pieces)
+        real = text.lstrip().removeprefix("{}").strip()
         with suppress(ValueError, RecursionError):
-            first, end = json.JSONDecoder().raw_decode(text)
-            rest = text[end:].strip()
-            if rest and first == {}:
-                return rest
-            if rest and parse_object(rest) in ({}, first):
-                return text[:end]
+            first, end = json.JSONDecoder().raw_decode(real)
+            rest = real[end:]
+            if not rest or parse_object(rest) in ({}, first):
+                return real[:end]
         return text
 
 

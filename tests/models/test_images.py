@@ -1,5 +1,6 @@
-"""Pictures: checked, bounded and scaled."""
+"""Pictures: checked, bounded, scaled, and sent through every API."""
 
+import base64
 import io
 import random
 
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 from mmd import images
 from mmd.errors import ToolError
 from mmd.images import load_image, looks_like_image
+from tests.support import call, http_error
+from tests.support.strict import strict_turns
 
 
 def saved(picture, format="PNG", **options):
@@ -81,6 +84,7 @@ def test_what_is_no_usable_picture_is_refused(data, cause):
         load_image(data)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @settings(max_examples=150)
 @given(st.sampled_from(["PNG", "JPEG", "GIF", "WEBP"]), st.integers(0, 700), st.binary(max_size=3))
 def test_a_damaged_picture_is_refused_or_can_be_shown(format, place, damage):
@@ -91,3 +95,60 @@ def test_a_damaged_picture_is_refused_or_can_be_shown(format, place, damage):
     except ToolError:
         return
     opened(image).load()
+
+
+def encoded(data):
+    return base64.b64encode(data).decode()
+
+
+def show(chat, data):
+    block = {"type": "image", "mimeType": "image/png", "data": encoded(data)}
+    prompt = [{"type": "text", "text": "What is this?"}, block]
+    return chat.client.call("session/prompt", sessionId=chat.id, prompt=prompt)["_meta"]["mm"]
+
+
+def test_images_from_the_user_and_from_a_tool_reach_the_model(mm, talk, model, api):
+    mm.write("photo.jpg", red("JPEG"))
+    model.say(call("read", path="photo.jpg"), "Red.")
+    assert show(talk(api), red())["answer"] == "Red."
+    sent = model.requests[1]
+    assert [sent.text.count(encoded(data)) for data in (red(), red("JPEG"))] == [1, 1]
+    if api == "chat":
+        assert len(strict_turns(sent)) == 5
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        http_error(404, "No endpoints found that support image input"),
+        http_error(500, "image input is not supported - hint: provide the mmproj"),
+        http_error(400, "content must be a string"),
+    ],
+)
+def test_a_model_that_takes_no_images_gets_a_note(talk, model, refusal):
+    model.always(lambda sent: refusal if encoded(red()) in sent.text else "I can't see it.")
+    chat = talk()
+    assert show(chat, red())["answer"] == "I can't see it."
+    chat.ask("Never mind.")
+    assert "An image is left out" in model.requests[-1].contents("user")[0]
+    assert "refused an image" in chat.notices
+    assert len(model.requests) == 3
+
+
+def test_a_server_that_takes_one_image_gets_the_newest(talk, model):
+    too_many = http_error(400, "At most 1 image(s) may be provided in one request.")
+    model.always(lambda sent: too_many if sent.text.count(";base64,") > 1 else "Red.")
+    chat = talk()
+    show(chat, red())
+    show(chat, red("JPEG"))
+    assert encoded(red("JPEG")) in model.requests[-1].text
+
+
+def test_a_summary_is_made_without_the_images(talk, model):
+    model.always("Red.")
+    chat = talk()
+    show(chat, red())
+    chat.ask("/compact")
+    chat.ask("And now?")
+    assert "What is this? [an image]" in model.requests[1].last
+    assert [encoded(red()) in sent.text for sent in model.requests] == [True, False, False]

@@ -10,7 +10,7 @@ import pytest
 from mmd.config.values import ModelChoice
 from mmd.errors import MmError
 from mmd.models.endpoint import locate
-from tests.support import Raw, http_error
+from tests.support import Raw, RpcError, call, http_error
 from tests.support.model_server import ModelServer
 
 KEYS = {"OPENAI_API_KEY": "sk-openai", "ANTHROPIC_API_KEY": "sk-anthropic", "MINE": "sk-mine"}
@@ -62,6 +62,66 @@ def test_credentials_in_an_address_are_sent_and_never_shown(mm, model):
     done = mm.run(agent_at(mm, url), "-p", "go", status=1)
     assert base64.b64decode(model.requests[0].headers["Authorization"].split()[1]) == b"me:p@ss"
     assert f"{model.url} answered HTTP 400: no user with [hidden] here" in done.stderr
+
+
+def test_a_gateway_to_anthropic_gets_its_token_as_a_bearer(mm, model):
+    model.say(call("bash", command="env"), "done")
+    agent = mm.agent(model="anthropic/agent", yolo=True)
+    mm.run(agent, "-p", "go", env={"ANTHROPIC_AUTH_TOKEN": "gateway-token"}, status=0)
+    sent = model.requests[1]
+    assert (sent.headers["Authorization"], sent.headers["x-api-key"]) == (
+        "Bearer gateway-token",
+        None,
+    )
+    assert "gateway-token" not in sent.text
+
+
+def test_headers_are_filled_in_sent_and_never_shown(mm, model):
+    model.say(call("bash", command="env"), http_error(404, "no access for open-sesame"))
+    headers = {"X-Team": "${TEAM}", "authorization": "Token ${DOOR}"}
+    choice = {"provider": "openai", "name": "agent", "headers": headers}
+    agent = mm.agent(model=choice, yolo=True)
+    done = mm.run(agent, "-p", "go", env=KEYS | {"TEAM": "blue", "DOOR": "open-sesame"}, status=1)
+    sent = model.requests[1]
+    assert sent.headers["X-Team"] == "blue"
+    assert sent.headers.get_all("Authorization") == ["Token open-sesame"]
+    assert "open-sesame" not in done.stderr + sent.text
+    for team in (None, "a\r\nX-Admin: yes"):
+        done = mm.run(agent, "-p", "go", env={"TEAM": team, "DOOR": "x"}, status=2)
+        assert "X-Team needs ${TEAM}" in done.stderr
+    assert len(model.requests) == 2
+
+
+def test_a_key_command_runs_once_and_again_after_a_401(mm, model):
+    command = 'echo >> "$HOME/runs"; echo "$WHO-key-$(wc -l < "$HOME/runs")"'
+    agent = agent_at(mm, model.url, apiKeyCommand=command)
+    model.say("One.", "Two.", http_error(401), "Three.", "Four.")
+    for who in ("ada", "ada", "ada", "bob"):
+        mm.run(agent, "-p", "go", env={"WHO": who}, status=0)
+    keys = [sent.headers["Authorization"].removeprefix("Bearer ") for sent in model.requests]
+    assert keys == ["ada-key-1"] * 3 + ["ada-key-2", "bob-key-3"]
+
+    model.always(lambda sent: http_error(401, f"bad {sent.headers['Authorization']}"))
+    done = mm.run(agent, "-p", "go", env={"WHO": "bob"}, status=1)
+    assert "bad Bearer [hidden]; check the key that the model's apiKeyCommand" in done.stderr
+    assert len(model.requests) == 7
+    assert mm.stored(b"ada-key") == mm.stored(b"bob-key") == []
+
+
+def test_a_key_command_that_fails_is_named_without_its_output(talk, model):
+    problems = {
+        "echo sk-hush; echo locked sk-hush >&2; exit 3": "exited with status 3",
+        "true": "printed no key",
+        "echo sk-hush; echo more": "must print only the key",
+        "yes sk-hush": "printed more than 16 KiB",
+    }
+    for command, problem in problems.items():
+        chat = talk(model={"apiKeyCommand": command})
+        with pytest.raises(RpcError, match=f"apiKeyCommand {problem}"):
+            chat.ask()
+        assert "sk-hush" not in str(chat.client.received)
+        assert ("locked" in chat.notices) == ("locked" in command)
+    assert model.requests == []
 
 
 def test_a_redirect_is_not_followed(mm, model):

@@ -174,11 +174,20 @@ def test_a_prompt_cut_in_silence_is_compacted_and_sent_again(mm, model):
     assert mm.run("-c", "-p", "second", status=0).stdout == "sense\n"
 
 
-def test_discovery_finds_ollamas_models_and_keys(mm, model):
-    model.pages["/api/tags"] = {"models": [{"name": "qwen3:8b"}]}
+def test_discovery_finds_the_models_that_call_tools_and_the_keys(mm, model):
+    abilities = {"words:latest": ["embedding"], "talker:1b": ["completion"], "qwen3:8b": ["tools"]}
+
+    def show(request):
+        known = abilities.get(request.body["model"])
+        return Raw(json.dumps({"capabilities": known}).encode())
+
+    names = [*abilities, "old-embed:latest", "old:latest"]
+    model.pages["/api/tags"] = {"models": [{"name": name} for name in names]}
+    model.pages["/api/show"] = show
     found = mm.connect(env={"ANTHROPIC_API_KEY": "sk-x"}).call("_mm/discover")["models"]
     assert found[0] == {"model": "ollama/qwen3:8b", "source": f"Ollama at {model.origin}"}
-    assert [one["source"] for one in found[1:]] == ["ANTHROPIC_API_KEY is set", "embedded"]
+    assert found[1]["model"] == "ollama/old:latest"
+    assert [one["source"] for one in found[2:]] == ["ANTHROPIC_API_KEY is set", "embedded"]
 
 
 def test_the_examples_of_the_reference_work(mm, model):

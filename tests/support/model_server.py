@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 from tests.support.dialects import DIALECTS
+from tests.support.official_types import check_requests
 from tests.support.replies import Answer, Held, Raw, http_error
 
 _POLL_SECONDS = 0.01
@@ -101,6 +102,7 @@ class ModelServer:
         self.closing.set()
         self._http.shutdown()
         self._http.server_close()
+        check_requests(self.requests)
 
     def reply_to(self, request):
         if request.path not in DIALECTS:

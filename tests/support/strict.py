@@ -31,6 +31,8 @@ def _openai(messages):
     results = []
     for message in messages:
         role, text = message["role"], message.get("content") or ""
+        if isinstance(text, list):
+            text = "".join(part.get("text", "[an image]") for part in text)
         if role == "tool":
             results.append(message["tool_call_id"])
         elif role == "user":
