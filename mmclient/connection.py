@@ -1,16 +1,16 @@
-"""A client's blocking connection to the daemon."""
+"""A client's connection to the daemon: reaching it, and JSON-RPC on its socket."""
 
 import _socket
+import _thread
 import os
 import time
 
 from mmclient import contract, platform, wire
 from mmclient.failure import Disconnected, Failure, NotRunning
-from mmclient.text import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from typing import Any
 
     Json = dict[str, Any]
@@ -18,21 +18,38 @@ if TYPE_CHECKING:
 
 READ_BYTES = 1 << 16
 _INVALID_PARAMS = -32602
+_SILENCE_SECONDS = 1
+"""After this long without a byte, the client looks at what the daemon's process is doing."""
+_SLOW_GREETING_SECONDS = 10
 # A daemon that is on its way out hangs up on new clients. These are the pauses between tries.
 _RETRY_SECONDS = (0.01, 0.05, 0.2, 0.5)
 
 
 class Connection:
-    """Requests are numbered, so that several can be under way: `send`, then `wait`."""
+    """Requests are numbered, so that several can be under way: `send`, then `wait`.
 
-    def __init__(self, socket: _socket.socket, on_notification: "Listener | None") -> None:
+    It blocks on its socket. An event loop can take the socket over: see `transmit` and `feed`.
+    """
+
+    def __init__(
+        self, socket: _socket.socket, path: str, on_notification: "Listener | None"
+    ) -> None:
+        socket.settimeout(_SILENCE_SECONDS)
         self.socket = socket
         self.on_notification = on_notification
+        self.transmit: Callable[[bytes], object] | None = None
+        """If set, it is given each line in place of the socket."""
         self.requests: list[Json] = []
         """What the daemon has asked of this client, oldest first. See `respond`."""
         self.last_id = 0
+        self._path = path
         self._responses: dict[int | None, Json] = {}
         self._unread = bytearray()
+        self._unsent: list[bytes] = []
+        self._sending = _thread.allocate_lock()
+        self._is_greeted = False
+        self._silent_seconds = 0
+        self._last_suspension: str | None = None
 
     def call(self, method: str, params: "Json | None" = None) -> "Any":
         return self.wait(self.send(method, params))
@@ -53,7 +70,7 @@ class Connection:
         return request_id in self._responses or None in self._responses
 
     def wait(self, request_id: int) -> "Any":
-        """The request's result. An error is raised as a `Failure`."""
+        """Return the request's result, or raise its error as a `Failure`."""
         while not self.is_answered(request_id):
             self.receive()
         response = self._responses.pop(request_id, None) or self._responses.pop(None)
@@ -65,21 +82,55 @@ class Connection:
         raise Failure(error["message"], data.get("status", usual), data)
 
     def receive(self) -> None:
-        """Read once, and handle each message that is now whole."""
+        """Read once, and handle each message that is now whole. Give up after a short silence."""
         try:
             data = self.socket.recv(READ_BYTES)
+        except TimeoutError:
+            self._explain_silence()
+            return
         except ConnectionError:
             data = b""
+        self.feed(data)
+
+    def feed(self, data: bytes) -> None:
+        """Handle bytes from the daemon. No bytes mean that it has hung up."""
         if not data:
             raise Disconnected
+        self._is_greeted = True
         self._unread += data
         if b"\n" in data:
             *lines, self._unread = self._unread.split(b"\n")
             for line in lines:
                 self._handle(wire.decode(line))
 
+    def notice(self, text: str) -> None:
+        """Tell the user something, by the way that the daemon's notices take."""
+        if self.on_notification:
+            self.on_notification("_mm/event", {"type": "notice", "text": text})
+
+    def check_suspension(self) -> None:
+        """Say so, once, if the daemon is suspended. Raise if it has not even said hello."""
+        from mmclient.locks import describe_suspension
+
+        suspension = describe_suspension(self._path)
+        if suspension and not self._is_greeted:
+            raise Failure(suspension)
+        if suspension and suspension != self._last_suspension:
+            self.notice(suspension)
+        self._last_suspension = suspension
+
     def close(self) -> None:
         self.socket.close()
+
+    def _explain_silence(self) -> None:
+        self.check_suspension()
+        if self._is_greeted:
+            return
+        self._silent_seconds += _SILENCE_SECONDS
+        if self._silent_seconds == _SLOW_GREETING_SECONDS:
+            self.notice("the daemon does not answer yet; still waiting")
+        elif self._silent_seconds >= contract.START_SECONDS:
+            raise Failure("the daemon does not answer; `mmctl stop` ends it")
 
     def _handle(self, message: "Json") -> None:
         if "method" not in message:
@@ -90,52 +141,60 @@ class Connection:
             self.on_notification(message["method"], message["params"])
 
     def _write(self, message: "Json") -> None:
-        try:
-            self.socket.sendall(wire.encode(message), _socket.MSG_NOSIGNAL)
-        except ConnectionError:
-            return  # The next read reports it, after whatever the daemon said last.
+        # A signal handler or another thread may get here in the middle of a line. It leaves its
+        # own line for whoever is sending.
+        self._unsent.append(wire.encode(message))
+        while self._unsent and self._sending.acquire(blocking=False):
+            try:
+                while self._unsent:
+                    (self.transmit or self._send_all)(self._unsent.pop(0))
+            finally:
+                self._sending.release()
+
+    def _send_all(self, line: bytes) -> None:
+        rest = memoryview(line)
+        while rest:
+            try:
+                rest = rest[self.socket.send(rest, _socket.MSG_NOSIGNAL) :]
+            except TimeoutError:
+                self._explain_silence()
+            except ConnectionError:
+                return  # The next read reports it, after whatever the daemon said last.
 
 
 def connect(
     hello: "Json",
     on_notification: "Listener | None" = None,
     *,
+    env: "Mapping[str, str]" = os.environ,
     start: bool = True,
     then: "tuple[str, Json] | None" = None,
 ) -> Connection:
-    """Reach the daemon and say hello.
+    """Reach the daemon of the environment `env`, and say hello.
 
-    With `start`, a missing daemon is started and an idle one of another build is replaced.
-    The request `then` is sent without waiting, to save a round trip; its id is `last_id`.
+    With `start`, a missing daemon is started and an idle one of another build is replaced. If the
+    daemon cannot run commands as this process would, a private one is used. The request `then` is
+    sent without waiting, to save a round trip; its id is `last_id`.
     """
-    hello = _about_this_process() | {"stopIfStale": start} | hello
-    for pause in _RETRY_SECONDS:
-        socket, launch = _dial(), None
-        if socket is None:
-            if not start:
-                raise NotRunning
-            from mmclient.launch import Launch
+    env = contract.portable_environment(env)
+    start = start and not env.get(contract.SANDBOXED_VARIABLE)
+    process = platform.describe_process()
+    hello = {
+        "cwd": hello.get("cwd") or _sendable_directory(),
+        "umask": platform.umask(),
+        "process": process,
+        "protocol": contract.PROTOCOL,
+        "build": contract.build(),
+        "stopIfStale": start,
+    } | hello
+    if connection := _greet(hello, on_notification, env, then, start=start, private=False):
+        return connection
+    from mmclient.locks import private_socket_path
 
-            launch = Launch()
-            socket = launch.until(_dial)
-        connection = Connection(socket, on_notification)
-        greeting = connection.send("_mm/hello", hello)
-        if then:
-            connection.send(*then)
-        try:
-            daemon = connection.wait(greeting)
-            if not daemon["stopping"]:
-                _check_version(daemon)
-                return connection
-            hello["stopIfStale"] = False  # Two installations must not replace each other forever.
-            while True:
-                connection.receive()
-        except Disconnected:
-            connection.close()
-            if launch:
-                launch.explain_hangup()
-            time.sleep(pause)
-    raise Disconnected
+    env["MM_SOCKET"] = private_socket_path(env, process)
+    if connection := _greet(hello, on_notification, env, then, start=start, private=True):
+        return connection
+    raise Failure("no daemon can be started with the same rights and limits as this process")
 
 
 def working_directory() -> str:
@@ -145,38 +204,78 @@ def working_directory() -> str:
         raise Failure("the working directory no longer exists", contract.BAD_USAGE) from None
 
 
+def _greet(
+    hello: "Json",
+    on_notification: "Listener | None",
+    env: dict[str, str],
+    then: "tuple[str, Json] | None",
+    *,
+    start: bool,
+    private: bool,
+) -> Connection | None:
+    """Return a greeted connection, or None if this daemon does not serve such a process."""
+    path = contract.socket_path(env)
+    # JSON can't carry other bytes, and a variable is better absent than altered.
+    hello = {"env": {name: text for name, text in env.items() if _is_unicode(name + text)}} | hello
+    for pause in _RETRY_SECONDS:
+        launch = None
+        socket = _dial(path)
+        if socket is None:
+            if not start:
+                raise NotRunning
+            from mmclient.launch import Launch
+
+            launch = Launch(env, private=private)
+            socket = launch.until(_dial)
+        connection = Connection(socket, path, on_notification)
+        try:
+            greeting = connection.send("_mm/hello", hello)
+            if then:
+                connection.send(*then)
+            daemon = connection.wait(greeting)
+            if daemon["stopping"]:
+                hello["stopIfStale"] = False  # Two installations must not swap forever.
+                while True:
+                    connection.receive()
+            if not daemon.get("serves", True):  # an older daemon does not say
+                connection.close()
+                return None
+            _check_version(daemon, connection)
+            return connection
+        except Disconnected:
+            connection.close()
+            if launch:
+                launch.explain_hangup()
+            time.sleep(pause)
+        except BaseException:
+            connection.close()
+            raise
+    raise Disconnected
+
+
 def _is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="replace").decode() == text
 
 
-def _about_this_process() -> "Json":
-    umask = os.umask(0o077)
-    os.umask(umask)
+def _sendable_directory() -> str:
     cwd = working_directory()
-    variables = contract.portable_environment().items()
-    return {
-        # JSON can't carry other bytes, and a variable is better absent than altered.
-        "env": {name: value for name, value in variables if _is_unicode(name + value)},
-        "cwd": cwd if _is_unicode(cwd) else "/",
-        "umask": umask,
-        "protocol": contract.PROTOCOL,
-        "build": contract.build(),
-    }
+    return cwd if _is_unicode(cwd) else "/"
 
 
-def _check_version(daemon: "Json") -> None:
+def _check_version(daemon: "Json", connection: Connection) -> None:
     versions = f"(this is mm {contract.VERSION}, the daemon is {daemon['version']})"
     if daemon["protocol"] != contract.PROTOCOL:
         advice = f"try again once it is idle, or end process {daemon['pid']}"
         problem = f"the running daemon speaks another protocol {versions}"
         raise Failure(f"{problem}; {advice}", contract.FAILED, daemon)
     if daemon["build"] != contract.build():
-        warn(f"mm: the daemon is from another installation {versions}; it is replaced once idle")
+        connection.notice(
+            f"the daemon is from another installation {versions}; it is replaced once idle"
+        )
 
 
-def _dial() -> _socket.socket | None:
-    """A socket to this user's daemon, or None if nothing listens."""
-    path = contract.socket_path()
+def _dial(path: str) -> _socket.socket | None:
+    """Return a socket to this user's daemon, or None if nothing listens."""
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:
         platform.use_socket_path(socket.connect, path)

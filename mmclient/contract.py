@@ -17,7 +17,10 @@ PROTOCOL = 1
 """The number of mm's own `_mm/` methods. Clients and daemons that share it work together."""
 ACP_VERSION = 1
 MAX_MESSAGE_BYTES = 32 << 20
+START_SECONDS = 60
 TOKEN_VARIABLE = "MM_TOKEN"
+SANDBOXED_VARIABLE = "MM_INSIDE_SANDBOX"
+"""Set inside a sandbox, where a client must never start a daemon."""
 
 ANSWERED = 0
 FAILED = 1
@@ -25,6 +28,7 @@ BAD_USAGE = 2
 REFUSED = 3
 UNAPPROVED = 4
 INTERRUPTED = 130
+TERMINATED = 143
 
 _DAEMON_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "MM_HOME", "MM_SOCKET")
 # Read at import, so that a daemon keeps the build it started with.
@@ -32,7 +36,7 @@ _INSTALLED = os.stat(__file__)
 
 
 def build() -> str:
-    """Names this installation. An upgrade or a reinstall changes it, even at the same version."""
+    """Identify this installation. An upgrade or a reinstall changes it, whatever the version."""
     return f"{VERSION}-{_INSTALLED.st_ino:x}-{_INSTALLED.st_mtime_ns:x}"
 
 
@@ -53,55 +57,51 @@ def user_agent_file(env: "Mapping[str, str]" = os.environ) -> str:
     return os.path.join(config_dir(env), "agent.yaml")
 
 
-def state_dir() -> str:
-    return _folder(os.environ, "state", ".local/state")
+def state_dir(env: "Mapping[str, str]" = os.environ) -> str:
+    return _folder(env, "state", ".local/state")
 
 
 def cache_dir() -> str:
     return _folder(os.environ, "cache", ".cache")
 
 
-def log_path() -> str:
-    return os.path.join(state_dir(), "mmd.log")
+def log_path(env: "Mapping[str, str]" = os.environ) -> str:
+    return os.path.join(state_dir(env), "mmd.log")
 
 
-def socket_path() -> str:
-    if path := os.environ.get("MM_SOCKET"):
+def socket_path(env: "Mapping[str, str]" = os.environ) -> str:
+    if path := env.get("MM_SOCKET"):
         return os.path.abspath(path)
-    runtime = os.environ.get("XDG_RUNTIME_DIR")
-    folder = os.environ.get("MM_HOME") or (os.path.join(runtime, "mm") if runtime else state_dir())
+    folder = env.get("MM_HOME") or _runtime_dir(env) or state_dir(env)
     return os.path.abspath(os.path.join(folder, "mmd.sock"))
 
 
-def pid_path() -> str:
-    """The file that a running daemon keeps locked."""
-    return socket_path() + ".pid"
+def _runtime_dir(env: "Mapping[str, str]") -> str | None:
+    """Return mm's runtime folder, unless it is missing or, as after `su`, another user's."""
+    base = env.get("XDG_RUNTIME_DIR", "")
+    is_usable = os.path.isabs(base) and os.path.isdir(base) and os.stat(base).st_uid == os.geteuid()
+    return os.path.join(base, "mm") if is_usable else None
 
 
-def try_lock(descriptor: int, kind: int) -> bool:
-    import fcntl
-
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def pid_path(socket: str) -> str:
+    """Return the file that the daemon of this socket keeps locked."""
+    return f"{socket}.pid"
 
 
-def portable_environment() -> dict[str, str]:
-    """This process's environment, with mm's own paths made to hold in any directory."""
-    env = dict(os.environ)
+def portable_environment(env: "Mapping[str, str]" = os.environ) -> dict[str, str]:
+    """Return a copy of `env` in which mm's own paths hold in any directory."""
+    portable = dict(env)
     for name in ("MM_HOME", "MM_SOCKET", "MM_CONFIG"):
-        if env.get(name):
-            env[name] = os.path.abspath(env[name])
-    return env
+        if portable.get(name):
+            portable[name] = os.path.abspath(portable[name])
+    return portable
 
 
-def minimal_environment() -> dict[str, str]:
-    """What a daemon needs to find its files, and nothing that belongs to one client."""
+def minimal_environment(env: "Mapping[str, str]" = os.environ) -> dict[str, str]:
+    """Return what a daemon needs to find its files, and nothing that belongs to one client."""
     kept = {
         name: value
-        for name, value in portable_environment().items()
+        for name, value in portable_environment(env).items()
         if name in _DAEMON_VARIABLES or name.startswith("XDG_")
     }
     return kept | {"PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin"}

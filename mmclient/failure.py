@@ -8,13 +8,19 @@ if TYPE_CHECKING:
 
 
 class Failure(Exception):
-    """Something that the user is told about, with the exit status that goes with it."""
+    """An error whose message names the cause. `status` is what `mm` would exit with."""
 
     def __init__(
         self, message: str, status: int = contract.FAILED, data: "dict[str, Any] | None" = None
     ) -> None:
         super().__init__(message)
-        self.message, self.status, self.data = message, status, data or {}
+        self.message = message
+        self.status = status
+        self.data = data or {}
+
+    def as_result(self) -> "dict[str, Any]":
+        """Return this in the form of a turn's result."""
+        return self.data | {"status": self.status, "error": self.message}
 
 
 class NotRunning(Failure):

@@ -240,3 +240,14 @@ def peer_user(connection: _socket.socket) -> int:
     credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
     _pid, uid, _gid = memoryview(credentials).cast("I")
     return uid
+
+
+def watch_connection(connection: _socket.socket, idle: int, patience: int) -> None:
+    """Have the kernel probe a TCP connection whenever it has been silent for `idle` seconds.
+
+    The connection fails when a probe or any other data goes unanswered for `patience` seconds.
+    """
+    connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_KEEPALIVE, 1)
+    connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_KEEPIDLE, idle)
+    connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_KEEPINTVL, patience)
+    connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_USER_TIMEOUT, patience * 1000)

@@ -8,13 +8,15 @@ from contextlib import suppress
 
 from mmclient.connection import READ_BYTES, connect
 from mmclient.failure import Failure
-from mmclient.text import write
+from mmctl.notices import Notices
 from mmctl.options import Arguments
 from mmctl.session import hello_for
+from mmctl.stdio import write
 
 
 def bridge(arguments: Arguments) -> int:
-    socket = connect(hello_for(arguments)).socket
+    socket = connect(hello_for(arguments), Notices().on_notification).socket
+    socket.settimeout(None)
     stdin_ended = threading.Event()
     threading.Thread(target=_forward_stdin, args=(socket, stdin_ended), daemon=True).start()
     with suppress(ConnectionResetError):

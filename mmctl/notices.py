@@ -2,7 +2,8 @@
 
 import os
 
-from mmclient.text import one_line, warn, write
+from mmclient.text import one_line
+from mmctl.stdio import warn, write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

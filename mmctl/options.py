@@ -14,10 +14,13 @@ if TYPE_CHECKING:
 
 
 class Option:
-    """`value` names the option's argument, and is empty for a switch."""
+    """`value` names the option's argument: in brackets if it is optional, empty for a switch."""
 
     def __init__(self, flags: str, value: str, help: str) -> None:
-        self.flags, self.value, self.help = tuple(flags.split()), value, help
+        self.flags = tuple(flags.split())
+        self.value = value
+        self.help = help
+        self.needs_value = bool(value) and not value.startswith("[")
         self.name = self.flags[-1].removeprefix("--")
 
 
@@ -27,25 +30,41 @@ OPTIONS = (
     Option("--acp", "", "speak the Agent Client Protocol on stdin and stdout"),
     Option("--model", "MODEL", "use this model, such as local or ollama/qwen3:8b"),
     Option("--yolo", "", "ask for no approvals, in the whole relay tree"),
+    Option("--allow", "RULE", "run the calls that match RULE without asking; repeatable"),
+    Option("--deny", "RULE", "refuse the calls that match RULE; repeatable"),
+    Option("--no-sandbox", "", "run commands unconfined, for use in a container"),
     Option("--json", "", "print one JSON object, with -p or --ask"),
+    Option("--events", "", "print JSON lines as the work goes, with -p or --ask"),
+    Option("--verbose", "", "print a line on stderr for each call"),
     Option("-c --continue", "", "continue this folder's last conversation"),
-    Option("--resume", "ID", "continue the conversation ID (see `mmctl sessions`)"),
+    Option("--resume", "[ID]", "continue the conversation ID, or choose from a list"),
+    Option("--detach", "", "with -p: print the session's id, and leave it running"),
+    Option("--attach", "[ID]", "return to a detached session"),
     Option("--no-save", "", "store nothing of this conversation"),
     Option("--version", "", "print the version and exit"),
     Option("-h --help", "", "print this help and exit"),
 )
 _BY_FLAG = {flag: option for option in OPTIONS for flag in option.flags}
 _AGENT_SUFFIXES = (".yaml", ".yml")
-_EXCLUSIVE = (
-    ("print", "ask", "acp"),
-    ("continue", "resume", "ask", "acp"),
-    ("json", "acp"),
-)
+_CONFLICTS = {
+    "print": ("ask", "acp"),
+    "ask": ("acp", "continue", "resume", "detach"),
+    "acp": ("continue", "resume", "json", "events", "verbose", "detach"),
+    "continue": ("resume",),
+    "json": ("events",),
+    "detach": ("events", "verbose"),
+    # A running session keeps the settings that it was opened with.
+    "attach": (
+        *("ask", "acp", "continue", "resume", "detach"),
+        *("model", "yolo", "allow", "deny", "no-sandbox", "no-save"),
+    ),
+}
 
 _HELP = """\
 usage: mm [FILE] [OPTIONS]                        talk to an agent
        mm [FILE] [OPTIONS] -p [QUESTION]          one question, one answer
        mm [FILE] [OPTIONS] --ask NAME [QUESTION]  one relay, through FILE's hooks
+       mm [OPTIONS] --attach [ID]                 return to a detached session
        mm [FILE] [OPTIONS] --acp                  serve an editor
 
 FILE is an agent file. Without it, mm uses $MM_CONFIG, else agent.yaml in your
@@ -57,7 +76,7 @@ options:
 
 exit status:
   0 answered    1 failed    2 bad usage or agent file    3 refused by a hook
-  4 answered, but a call lacked an approval              130 interrupted
+  4 answered, but a call lacked an approval    130 Ctrl-C    143 SIGTERM
 
 `mmctl` manages the daemon, sessions and hooks.
 """
@@ -68,6 +87,7 @@ class Arguments:
 
     def __init__(self) -> None:
         self.options: dict[str, str] = {}
+        self.rules: dict[str, list[str]] = {"allow": [], "deny": []}
         self.file: str | None = None
         self.question: list[str] = []
         self.problems: list[str] = []
@@ -78,9 +98,14 @@ class Arguments:
 
     def check(self) -> None:
         """Raise the first problem. Parsing goes on past one, so that `--json` can report it."""
-        for group in _EXCLUSIVE:
-            if len(given := [name for name in group if name in self.options]) > 1:
-                self.problems.append(f"--{given[0]} and --{given[1]} don't go together")
+        self.problems += (
+            f"--{name} and --{other} don't go together"
+            for name in self.options
+            for other in _CONFLICTS.get(name, ())
+            if other in self.options
+        )
+        if "attach" in self.options and self.question:
+            self.problems.append("--attach takes no question")
         if self.file is None:
             # Taken as words of the question, the file's guards would silently not run.
             self.problems += (
@@ -93,7 +118,7 @@ class Arguments:
             raise Failure(f"{self.problems[0]} (see `mm --help`)", BAD_USAGE)
 
     def add_word(self, word: str) -> None:
-        """FILE comes before `-p` or `--ask`, and the question after."""
+        """Take a word as FILE before `-p` or `--ask`, and as part of the question after."""
         if self.one_shot:
             self.question.append(word)
         elif self.file is None:
@@ -107,17 +132,22 @@ class Arguments:
         if option is None:
             self.problems.append(f"unknown option {flag}{suggestion(flag, _BY_FLAG)}")
             return
-        if option.value and not equals and rest and not _is_flag(rest[0]):
+        if not equals and rest and _takes(option, rest[0]):
             value = rest.pop(0)
-        if option.value and not value:
+            equals = "="
+        # An empty ID is an unset variable in a script, and must not pass for "the latest".
+        if not value and (option.needs_value or (option.value and equals)):
             self.problems.append(f"{flag} needs a value: {flag} {option.value}")
         elif equals and not option.value:
             self.problems.append(f"{flag} takes no value")
         self.options[option.name] = value
+        if option.name in self.rules:
+            self.rules[option.name].append(value)
 
 
 def parse(words: list[str]) -> Arguments:
-    arguments, rest = Arguments(), list(words)
+    arguments = Arguments()
+    rest = list(words)
     while rest and (word := rest.pop(0)) != "--":
         if not _is_flag(word):
             arguments.add_word(word)
@@ -136,6 +166,13 @@ def help_text() -> str:
     return _HELP.format(options="\n".join(rows))
 
 
+def _takes(option: Option, word: str) -> bool:
+    """Tell whether the word that follows an option is its value."""
+    if not option.value or _is_flag(word):
+        return False
+    return option.needs_value or not word.endswith(_AGENT_SUFFIXES)
+
+
 def _is_flag(word: str) -> bool:
     return len(word) > 1 and word.startswith("-") and " " not in word.partition("=")[0]
 
@@ -149,7 +186,7 @@ def _is_sentence(word: str) -> bool:
 
 
 def suggestion(word: str, known: "Iterable[str]") -> str:
-    """The end of a sentence that names the nearest of `known`, if one is near."""
+    """Return the end of a sentence that names the nearest of `known`, if one is near."""
     from difflib import get_close_matches
 
     return "".join(f"; did you mean {near}?" for near in get_close_matches(word, known, 1, 0.7))

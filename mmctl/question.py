@@ -1,27 +1,37 @@
 """Puts a question together from the command line and stdin."""
 
+import codecs
 import os
 import stat
 
 from mmclient import wire
 from mmclient.contract import BAD_USAGE, MAX_MESSAGE_BYTES
 from mmclient.failure import Failure
-from mmclient.text import warn
+from mmctl.stdio import warn
 
 SILENCE_SECONDS = 1
 _READ_BYTES = 1 << 16
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's mark, which it starts with
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
-def read_question(words: list[str]) -> str:
-    parts = (" ".join(words), "" if os.isatty(0) else _decode(_read_stdin()))
-    question = "\n\n".join(part for part in parts if part.strip())
+def read_question(typed: str) -> str:
+    """Return what was typed after -p, followed by stdin."""
+    mode = os.fstat(0).st_mode
+    piped = "" if os.isatty(0) else _decode(_read_stdin(mode))
+    question = "\n\n".join(part for part in (typed, piped) if part.strip())
     if not question:
         raise Failure("no question: give one after -p or --ask NAME, or on stdin", BAD_USAGE)
+    if not piped.strip() and (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+        warn("mm: stdin was empty, so the question is sent alone")
     return question
 
 
-def _read_stdin() -> bytearray:
-    mode = os.fstat(0).st_mode
+def _read_stdin(mode: int) -> bytearray:
     may_stall = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
     data = bytearray()
     while len(data) <= MAX_MESSAGE_BYTES:
@@ -46,6 +56,15 @@ def _has_input(timeout: float | None) -> bool:
 
 
 def _decode(data: bytearray) -> str:
-    if b"\0" in data or data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise Failure("stdin is UTF-16 or binary; mm reads UTF-8 text (see `iconv`)", BAD_USAGE)
-    return data.decode(errors="surrogateescape").removeprefix("\ufeff").rstrip("\r\n")
+    mark = next(filter(data.startswith, _BYTE_ORDER_MARKS), None)
+    try:
+        # Stray bytes in UTF-8 are kept for now: sending them replaces them, with a notice.
+        text = (
+            data.decode(_BYTE_ORDER_MARKS[mark]) if mark else data.decode(errors="surrogateescape")
+        )
+    except UnicodeDecodeError as error:
+        raise Failure(f"stdin is not valid {error.encoding}: {error.reason}", BAD_USAGE) from None
+    if "\0" in text:
+        problem = "stdin is binary, or UTF-16 with no byte order mark (see `iconv`)"
+        raise Failure(problem, BAD_USAGE)
+    return text.removeprefix("\ufeff").rstrip("\r\n")

@@ -9,9 +9,11 @@ from contextlib import suppress
 from mmclient import contract, platform
 from mmclient.connection import connect
 from mmclient.failure import Failure, NotRunning
-from mmclient.locks import SOCKET_GONE, daemon_exists
-from mmclient.text import one_line, warn
+from mmclient.locks import SOCKET_GONE, daemon_exists, private_socket_paths, recorded_pid
+from mmclient.text import one_line
 from mmctl.manage.output import columns, duration, place, show, show_json
+from mmctl.notices import Notices
+from mmctl.stdio import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,61 +24,70 @@ _START_PAUSES = (0, 0.01, 0.1, 0.5)
 
 
 def status(as_json: bool) -> int:
-    # The lock comes first: under systemd, merely connecting starts the daemon.
-    for pause in _START_PAUSES:
-        time.sleep(pause)
-        if not daemon_exists():
-            break
-        with suppress(NotRunning):  # it has the lock, and is about to listen or to exit
-            state = connect({}, start=False).call("_mm/status")
-            if as_json:
-                show_json(state)
-            else:
-                show(*_describe(state))
-            return 0
-    else:
-        warn(f"mmctl: {SOCKET_GONE}")
+    state = _ask_daemon()
+    private = [recorded_pid(path) for path in private_socket_paths(os.environ)]
     if as_json:
-        show_json({"pid": None, "version": None, "socket": contract.socket_path()})
+        absent = {"pid": None, "version": None, "socket": contract.socket_path()}
+        show_json((state or absent) | {"privateDaemons": private})
     else:
-        show("mmd is not running")
-    return contract.FAILED
+        show(*_describe(state) if state else ["mmd is not running"])
+        for pid in private:
+            show(f"a private daemon (pid {pid}) serves a client with other rights or limits")
+    return 0 if state else contract.FAILED
 
 
 def start() -> None:
-    show(f"mmd is running (pid {connect({}).call('_mm/status')['pid']})")
+    connection = connect({}, Notices("mmctl").on_notification)
+    show(f"mmd is running (pid {connection.call('_mm/status')['pid']})")
 
 
 def stop() -> None:
-    """By signal, which a daemon of any version obeys."""
-    if not daemon_exists():
-        show("mmd is not running")
-        return
-    with suppress(ProcessLookupError):
-        pid = _lock_holder()
-        process = platform.open_process(pid)
-        platform.signal_process(process, signal.SIGTERM)
-        platform.signal_process(process, signal.SIGCONT)  # in case it is suspended
-        if not select.select([process], [], [], _STOP_SECONDS)[0]:
-            raise Failure(f"the daemon is still there after {_STOP_SECONDS} s: kill -9 {pid}")
-    show("mmd has stopped")
+    """Stop the daemon and its private ones by signal, which every version obeys."""
+    paths = [*filter(daemon_exists, [contract.socket_path()]), *private_socket_paths(os.environ)]
+    for path in paths:
+        with suppress(ProcessLookupError):
+            _end(_lock_holder(path))
+    show("mmd has stopped" if paths else "mmd is not running")
 
 
-def _lock_holder() -> int:
-    """The pid in the file, once that process is seen to have the file open.
+def _ask_daemon() -> "Json | None":
+    # The lock comes first: under systemd, merely connecting starts the daemon.
+    for pause in _START_PAUSES:
+        time.sleep(pause)
+        if not daemon_exists(contract.socket_path()):
+            return None
+        with suppress(NotRunning):  # it has the lock, and is about to listen or to exit
+            # This runs no command, so the main daemon serves it whatever this process may do.
+            connection = connect({"process": None}, Notices("mmctl").on_notification, start=False)
+            state: Json = connection.call("_mm/status")
+            return state
+    warn(f"mmctl: {SOCKET_GONE}")
+    return None
+
+
+def _end(pid: int) -> None:
+    process = platform.open_process(pid)
+    platform.signal_process(process, signal.SIGTERM)
+    platform.signal_process(process, signal.SIGCONT)  # in case it is suspended
+    if not select.select([process], [], [], _STOP_SECONDS)[0]:
+        raise Failure(f"the daemon is still there after {_STOP_SECONDS} s: kill -9 {pid}")
+
+
+def _lock_holder(socket_path: str) -> int:
+    """Return the pid in the pid file, once that process is seen to have the file open.
 
     The number may be the last daemon's, or belong to another container: never signal a stranger.
     """
-    path = contract.pid_path()
+    path = contract.pid_path(socket_path)
     for pause in _START_PAUSES:
         time.sleep(pause)
-        if not daemon_exists():
+        if not daemon_exists(socket_path):
             raise ProcessLookupError
-        with suppress(OSError, ValueError), open(path) as file:
-            pid = int(file.read())
-            for descriptor in platform.open_files(pid):
+        with suppress(OSError, ValueError):
+            pid = recorded_pid(socket_path)
+            for file in platform.open_files(pid):
                 with suppress(OSError):
-                    if os.path.samefile(descriptor, path):
+                    if os.path.samefile(file, path):
                         return pid
     raise Failure(f"cannot find the process that has locked {path}")
 

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 from mmclient import contract
 from mmclient.failure import Failure
-from mmclient.text import inert, warn
+from mmclient.text import inert
 from mmctl.manage import service
 from mmctl.manage.output import show, show_json
+from mmctl.stdio import warn
 
 _POLL_SECONDS = 0.2
 
@@ -42,7 +43,7 @@ def _text(line: bytes) -> str:
 
 
 def _new_lines(path: str, position: int) -> Iterator[bytes]:
-    """Follows the name, since the daemon starts a new file when one is full."""
+    """Follow the file by its name, since the daemon starts a new file when one is full."""
     while True:
         time.sleep(_POLL_SECONDS)
         with suppress(FileNotFoundError), open(path, "rb") as log:
@@ -52,12 +53,13 @@ def _new_lines(path: str, position: int) -> Iterator[bytes]:
 
 
 def _from_journal(lines: int, follow: bool, as_json: bool) -> None:
-    command = ["journalctl", "--user", "--unit=mmd.service", "--no-pager", f"--lines={lines}"]
+    # Not `--user`: root's entries, and all those of a volatile journal, are in the system's files.
+    command = ["journalctl", "--user-unit=mmd.service", "--quiet", "--no-pager", f"--lines={lines}"]
     if not as_json:
         os.execvp(command[0], [*command, "--follow"] if follow else command)
     import subprocess
 
-    done = subprocess.run([*command, "--quiet"], stdout=subprocess.PIPE, check=False)
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if done.returncode:
         raise Failure(f"journalctl exited with status {done.returncode}")
     show_json({"source": "journal", "lines": list(map(_text, done.stdout.splitlines()))})

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, suppress
 
 from mmclient import contract, platform
+from mmclient.locks import try_lock
 from mmd.errors import MmError
 from mmd.service import systemd
 
@@ -24,11 +25,14 @@ class Address:
         inherited = systemd.activated_socket()
         if inherited:
             os.environ["MM_SOCKET"] = inherited.getsockname()
+        self.is_activated = inherited is not None
         self.path = contract.socket_path()
         _require_private_folder(os.path.dirname(self.path))
         with ExitStack() as held:
             # The file is never removed: two daemons could then each lock one of that name.
-            lock = os.open(contract.pid_path(), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            lock = os.open(
+                contract.pid_path(self.path), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600
+            )
             held.callback(os.close, lock)
             _take(lock, self.path)
             self._leaving = held.enter_context(ExitStack())
@@ -78,7 +82,7 @@ def _require_private_folder(folder: str) -> None:
 
 
 def _is_personal_group(gid: int) -> bool:
-    """Many systems give each user a group, and make new folders writable by it."""
+    """Tell whether only this user is in the group. Many systems let it write in new folders."""
     try:
         group, user = grp.getgrgid(gid), pwd.getpwuid(os.geteuid())
     except KeyError:
@@ -89,12 +93,12 @@ def _is_personal_group(gid: int) -> bool:
 def _take(lock: int, path: str) -> None:
     """Lock the pid file. A client that tests the lock shares it for a moment: wait for that."""
     deadline = time.monotonic() + _PROBE_SECONDS
-    while not contract.try_lock(lock, fcntl.LOCK_EX):
-        if not contract.try_lock(lock, fcntl.LOCK_SH):
+    while not try_lock(lock, fcntl.LOCK_EX):
+        if not try_lock(lock, fcntl.LOCK_SH):
             raise MmError(f"a daemon is already running on {path}; see `mmctl status`")
         fcntl.flock(lock, fcntl.LOCK_UN)
         if time.monotonic() > deadline:
-            raise MmError(f"another process keeps {contract.pid_path()} locked")
+            raise MmError(f"another process keeps {contract.pid_path(path)} locked")
         time.sleep(_RETRY_SECONDS)
     os.ftruncate(lock, 0)
     os.pwrite(lock, b"%d\n" % os.getpid(), 0)

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from hypothesis import given
@@ -15,7 +16,14 @@ from mmclient import contract, wire
 from mmctl import options
 from tests.support import ROOT, Answer, Held, call, http_error, wait_until
 
-JSON_KEYS = {"answer", "error", "sessionId", "model", "usage", "hooks"}
+JSON_KEYS = {"status", "answer", "data", "error", "errorKind"} | {
+    "sessionId",
+    "model",
+    "calls",
+    "usage",
+    "hooks",
+}
+STDINS = {"stdin": {"stdin": subprocess.PIPE}, "turn": {}}
 
 
 def test_help_and_version_need_no_daemon(mm):
@@ -39,6 +47,13 @@ def test_help_and_version_need_no_daemon(mm):
         (["--ask", "expert", "hi", "agent.yaml"], "agent.yaml goes before -p or --ask"),
         (["What is this?"], "a question goes after -p"),
         (["-p"], "no question"),
+        (["--resume", "-p", "hi"], "--resume needs an ID"),
+        (["--resume", "", "-p", "hi"], "--resume needs a value"),
+        (["--attach", ""], "--attach needs a value"),
+        (["--attach", "--deny", "bash"], "--attach and --deny don't go together"),
+        (["--attach", "-p", "hi"], "--attach takes no question"),
+        (["--detach", "--ask", "x", "hi"], "don't go together"),
+        (["--allow", "-p", "hi"], "--allow needs a value"),
     ],
 )
 def test_bad_usage_is_named(mm, arguments, complaint):
@@ -75,6 +90,11 @@ def test_a_pipe_gets_the_final_answer_unchanged(mm, model):
         (["-p", "Sum", "up"], b"text\n", "Sum up\n\ntext"),
         (["-p"], b"\xef\xbb\xbftext\r\n", "text"),
         ([], b"text", "text"),
+        (["-p"], "thé 🫖\r\n".encode("utf-16"), "thé 🫖"),
+        (["-p"], "\ufeffthé".encode("utf-16-be"), "thé"),
+        (["-p"], "thé".encode("utf-32"), "thé"),
+        (["-p"], b"/usage", "/usage"),
+        ([], b"/ask-expert hi", "/ask-expert hi"),
         ([b"-p", b"caf\xe9"], b"th\xe9", "caf\ufffd\n\nth\ufffd"),
     ],
 )
@@ -87,7 +107,9 @@ def test_stdin_follows_the_question(mm, model, words, stdin, question):
 @pytest.mark.parametrize(
     ("make_stdin", "complaint"),
     [
-        (lambda: "text".encode("utf-16"), b"UTF-16"),
+        (lambda: "text".encode("utf-16-le"), b"no byte order mark"),
+        (lambda: "text".encode("utf-16")[:-1], b"not valid utf-16"),
+        (lambda: b"\x7fELF\0", b"binary"),
         (lambda: b"x" * (contract.MAX_MESSAGE_BYTES + 1), b"32 MiB"),
         (lambda: b'"' * (contract.MAX_MESSAGE_BYTES // 2), b"32 MiB"),
     ],
@@ -95,6 +117,24 @@ def test_stdin_follows_the_question(mm, model, words, stdin, question):
 def test_stdin_that_cannot_be_sent_is_refused(mm, model, make_stdin, complaint):
     assert complaint in mm.run(mm.agent(), "-p", stdin=make_stdin(), encoding=None, status=2).stderr
     assert not model.requests
+
+
+def test_an_empty_pipe_is_mentioned(mm, model):
+    model.always("ok")
+    done = mm.run(mm.agent(), "-p", "Review this diff.", stdin="", status=0)
+    assert (done.stdout, "stdin was empty" in done.stderr) == ("ok\n", True)
+
+
+def test_a_typed_command_may_take_piped_text(mm, model):
+    model.say("Paris", to="expert")
+    front = mm.agent(mmConfigs={"expert": {"path": mm.agent("expert")}})
+    assert mm.run(front, "-p", "/ask-expert", stdin="Capital?", status=0).stdout == "Paris\n"
+
+
+def test_rules_add_up_and_an_optional_id_is_never_the_agent_file():
+    arguments = options.parse(["--deny", "bash(rm -r)", "--deny=edit", "--resume", "a.yaml"])
+    assert arguments.rules == {"allow": [], "deny": ["bash(rm -r)", "edit"]}
+    assert (arguments.options["resume"], arguments.file) == ("", "a.yaml")
 
 
 def test_a_silent_stdin_is_mentioned(mm, model):
@@ -177,6 +217,19 @@ def test_a_second_ctrl_c_leaves_a_daemon_that_is_stuck(mm, model):
     finally:
         os.kill(mm.pid, signal.SIGCONT)
     assert process.returncode == 130
+
+
+@pytest.mark.parametrize("during", ["stdin", "turn"])
+def test_many_quick_ctrl_cs_leave_one_result_and_no_traceback(mm, model, during):
+    model.say(held := Held())
+    process = mm.spawn("mm", mm.agent(), "--json", "-p", "hi", **STDINS[during])
+    assert held.arrived.wait(30) if during == "turn" else process.stderr.readline()
+    while process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.0002)
+    stdout, stderr = process.communicate()
+    assert (process.returncode, json.loads(stdout)["errorKind"]) == (130, "cancelled")
+    assert len(stderr.splitlines()) == 1
 
 
 def test_a_killed_daemon_is_reported_and_its_socket_reused(mm, model):
@@ -266,4 +319,4 @@ def test_a_warm_question_imports_nothing_slow(mm, model):
         return {line.rpartition("|")[2].strip() for line in log.splitlines()}
 
     added = imports(ROOT / "bin/mm", mm.agent(), "-p", "hi") - imports("-c", "pass")
-    assert {name for name in added if not name.startswith("mmctl")} <= {"_json", "_socket"}
+    assert {name for name in added if not name.startswith("mm")} <= {"_json", "_socket"}

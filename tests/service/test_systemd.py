@@ -1,5 +1,6 @@
 """The units, and the daemon under systemd's own tools."""
 
+import configparser
 import json
 import os
 import shutil
@@ -132,6 +133,21 @@ def test_logs_come_from_the_journal_once_the_socket_is_enabled(mm):
     assert mm.ctl("logs", status=0).stdout == ""
     offline = {"SYSTEMD_OFFLINE": "1"}
     mm.command("systemctl", "--user", "enable", "--no-reload", "mmd.socket", env=offline, status=0)
-    asked = "journalctl --user --unit=mmd.service"
+    asked = "journalctl --user-unit=mmd.service --quiet"
     assert mm.ctl("logs", status=0).stdout == f"{asked}\n"
     assert json.loads(mm.ctl("logs", "--json", status=0).stdout)["lines"] == [asked]
+
+
+def test_quick_restarts_stay_under_the_units_start_limit(mm):
+    mm.ctl("install-service", status=0)
+    unit = configparser.ConfigParser(interpolation=None, strict=False)
+    unit.read(units(mm) / "mmd.service")
+    verify(mm)
+    assert unit.getint("Unit", "StartLimitBurst") > unit.getint("Unit", "StartLimitIntervalSec")
+
+
+def test_an_activated_daemon_is_not_restarted_for_its_limits(mm, model):
+    daemon = activate(mm, command=("nice", "mmd"))
+    model.say("Hello.")
+    assert mm.run(mm.agent(), "-p", "Hi.", status=0).stdout == "Hello.\n"
+    assert daemon.poll() is None
