@@ -23,12 +23,13 @@ from mmd.hooks.reply import Finished, parse_reply
 from mmd.jsonrpc import Peer
 from mmd.messages import ToolResult, UserMessage
 from mmd.models import framing
-from mmd.models.anthropic import Anthropic
+from mmd.models.apis.anthropic import Anthropic
+from mmd.models.apis.chat import Chat
+from mmd.models.apis.ollama import Ollama
+from mmd.models.apis.responses import Responses
 from mmd.models.base import Request
 from mmd.models.endpoint import Endpoint
 from mmd.models.failures import ServerFault, brief
-from mmd.models.ollama import Ollama
-from mmd.models.openai import OpenAi
 from mmd.tools import rules, shell, skills, text
 from tests.support import ROOT, Answer, Call, sse
 from tests.support.dialects import DIALECTS
@@ -47,16 +48,17 @@ def frames(data):
 
 def stream(api, data):
     """What is read as a reply can be stored and sent back."""
-    draft = api.draft(lambda event: None)
+    builder = api.builder(lambda event: None)
     documents = framing.Lines() if api is Ollama else framing.choose("", data)
     try:
-        draft.read(documents.feed(data) + documents.finish())
+        builder.read(documents.feed(data) + documents.finish())
+        builder.finish()
     except ServerFault as fault:
-        assert len(brief(fault.said, ["secret"]).encode()) < 1300
+        assert len(brief(fault.body, ["secret"]).encode()) < 1300
     except msgspec.DecodeError:
         pass
     else:
-        reply = draft.reply(str(_MODEL), set())
+        reply = builder.build(str(_MODEL), set())
         results = [ToolResult(call.id, "") for call in reply.message.calls]
         assert len({result.call_id for result in results}) == len(results)
         assert reply.usage is None or 0 <= reply.usage.total < 2**63
@@ -177,7 +179,8 @@ _CLAUDE_REPLY = {
 }
 TARGETS = {
     "frames": (frames, _OPENAI),
-    "openai": (partial(stream, OpenAi), _OPENAI),
+    "openai": (partial(stream, Chat), _OPENAI),
+    "responses": (partial(stream, Responses), _streams("/v1/responses", _ERROR)),
     "anthropic": (partial(stream, Anthropic), _streams("/v1/messages", _ERROR)),
     "ollama": (partial(stream, Ollama), _streams("/api/chat")),
     "agent-file": (
