@@ -1,0 +1,360 @@
+"""The hook of `mm:secrets`: replace credentials with [masked].
+
+It runs on the interpreter of `python:` hooks, which compiles each pattern anew for each event.
+So string methods do what they can, and no pattern has `\\w`, which is slow to compile, or a
+lookaround, which can backtrack.
+"""
+
+# ruff: noqa: SIM905
+
+import re
+from typing import Any
+
+MASK = "[masked]"
+Span = tuple[int, int]
+
+# Tokens that are known by their form.
+
+PREFIXES = """
+    sk- sk_ rk_live_ rk_test_ rk_prod_ whsec_ gsk_ xai- pplx- hf_ api_org_ r8_ nvapi- csk- fw_
+    pcsk_ lsv2_ tvly- ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- gldt- glrt- glcbt- glptt- glft-
+    glffct- glimt- glagent- gloas- glsoat- glwt- GR1348941 _gitlab_session= AIza GOCSPX- LTAI AQVN
+    dop_v1_ doo_v1_ dor_v1_ HRKU- fo1_ nfp_ vcp_ rnd_ sbp_ sb_secret_ pscale_ tskey- dnkey-
+    npm_ pypi- rubygems_ CLOJARS_ dckr_pat_ dckr_oat_ AKCp cmVmd CCIPAT_ bkua_ pul- pnu_ ico-
+    xoxa- xoxb- xoxc- xoxe- xoxo- xoxp- xoxr- xoxs- xapp- lin_api_ lin_oauth_ ntn_ figd_ CFPAT-
+    PMAK- NRAK- NRAA- NRII- NRIQ- NRJS- NRRA- glsa_ sntryu_ sgp_ squ_ sqp_ sqa_ phx_ rdme_
+    shpat_ shpca_ shppa_ shpss_ sq0atp- sq0csp- EZAK EZTK shippo_live_ shippo_test_ rzp_live_
+    FLWSECK- FLWSECK_TEST- FLWPUBK_TEST- xkeysib- xsmtpsib- p8e- tk-us- s-s4t2ud- s-s4t2af-
+    sm_aat_ sm_pat_ sm_sat_ sha256~ AGE-SECRET-KEY- pat-na1- pat-eu1- aio_
+    access-sandbox- access-development- access-production-
+""".split()
+"""Each is followed by letters, digits, `_` and `-`."""
+
+ENCODED_PREFIXES = """
+    eyJ ZXlK ops_eyJ pk.eyJ sk.eyJ ya29. 1//0 SG. hvs. hvb. hvr. dp.pt. dp.st. dp.sa. dp.ct.
+    dt0c01. dt0s01. dt0s16. ATATT ATCTT ATBB ABSK bedrock-api-key- glc_ sntrys_ fm1a_ fm1r_ fm2_
+    duffel_live_ duffel_test_ fio-u- tfp_ xoxe.xox xoxd-
+""".split()
+"""Each is followed by base64, in parts that dots may separate."""
+
+ALNUM = "[A-Za-z0-9]"
+URL_SAFE = "[A-Za-z0-9_-]"
+ENCODED = "[A-Za-z0-9_+/=.-]"
+HEX = "[0-9a-f]"
+
+SHAPES = [
+    # A pattern is compiled only for a text that contains the string before it.
+    ("IA", r"A[KSB]IA[A-Z0-9]{16}"),  # AWS
+    ("ACCA", r"ACCA[A-Z0-9]{16}"),  # AWS
+    ("A3T", r"A3T[A-Z0-9]{17}"),  # AWS
+    ("A3-", r"A3-[A-Z0-9]{6}-[A-Z0-9-]{29,30}"),  # 1Password
+    ("AKC", rf"AKC{ALNUM}{{10,}}"),  # Artifactory
+    ("API-", r"API-[A-Z0-9]{26,}"),  # Octopus Deploy
+    ("AC", rf"AC{HEX}{{32}}"),  # Twilio
+    ("SK", r"SK[0-9a-fA-F]{32}"),  # Twilio
+    ("EAA", rf"EAA{URL_SAFE}{{57,}}"),  # Facebook, Square
+    ("YC", rf"YC[A-Z]{URL_SAFE}{{37}}"),  # Yandex
+    ("t1.", rf"t1\.{URL_SAFE}+=*\.{URL_SAFE}{{86}}=*"),  # Yandex
+    ("Q~", r"[A-Za-z0-9_~.]{3}[0-9]Q~[A-Za-z0-9_~.-]{31,34}"),  # Microsoft Entra
+    ("JQQJ99", rf"{ALNUM}{{52}}JQQJ99{ALNUM}{{18,}}=*"),  # Azure
+    (":A", rf"(?:bot)?[0-9]{{5,16}}:A{URL_SAFE}{{34}}"),  # Telegram
+    (".", rf"[MNO]{URL_SAFE}{{23,25}}\.{URL_SAFE}{{6}}\.{URL_SAFE}{{27,}}"),  # Discord
+    ("4b1d", rf"4b1d{ALNUM}{{38}}"),  # ClickHouse
+    ("dapi", rf"dapi{HEX}{{32}}(?:-[0-9])?"),  # Databricks
+    ("key-", rf"(?:pub)?key-{HEX}{{32}}"),  # Mailgun
+    ("-us", r"[0-9a-z]{32}-us[0-9]{1,2}"),  # Mailchimp
+    ("oy2", r"oy2[a-z0-9]{43}"),  # NuGet
+    ("secret_", rf"secret_{ALNUM}{{43}}"),  # Notion
+    ("sl.", rf"sl\.(?:u\.)?{URL_SAFE}{{130,}}"),  # Dropbox
+    ("v1.0-", rf"v1\.0-{HEX}{{24}}-{HEX}+"),  # Cloudflare
+    ("_mmk", rf"{ALNUM}{{6}}_{ALNUM}{{29}}_mmk"),  # MaxMind
+    (".atlasv1.", rf"{ALNUM}{{14}}\.atlasv1\.[A-Za-z0-9_=-]{{60,}}"),  # Terraform
+    ("pat", rf"pat{ALNUM}{{14}}\.{HEX}{{64}}"),  # Airtable
+    ("at.", rf"[ps]at\.{URL_SAFE}{{22}}\.{ALNUM}{{24}}\.{ALNUM}{{20}}"),  # Harness
+    (".acc", rf"(?:sc|ext|scauth|authress)_{ALNUM}+\.{ALNUM}+\.acc[_-]{ENCODED}{{40,}}"),
+    ("|", rf"[0-9]{{15,16}}\|{URL_SAFE}{{27,40}}"),  # Facebook
+    ("A" * 21, r"A{21}[A-Za-z0-9]{10,}%[A-Za-z0-9%]{30,}"),  # X
+]
+
+CONTEXTS = [
+    # As above, but only the pattern's group is the secret.
+    ("://", r"""://[^\x00- "'/@:]*:([^\x00- "'/]+)@[A-Za-z0-9\[$]"""),
+    ("://", rf"://({URL_SAFE}{{24,}}):?@"),
+    ("hooks.slack.com", r"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Za-z0-9+/]{20,})"),
+    ("/api/webhooks/", rf"/api/webhooks/[0-9]+/({URL_SAFE}{{40,}})"),
+    ("/webhookb2/", r"/webhookb2/([A-Za-z0-9@/_-]{40,})"),
+    ("sig=", r"[?&]sig=([A-Za-z0-9%+/=]{30,})"),
+    ("CONTRIBSYS__COM", rf"""CONTRIBSYS__COM["' :=]+({HEX}{{8}}:{HEX}{{8}})"""),
+    ("curl", r""" (?:-u ?|--user[ =])["']?[^\x00- "':]+:([^\x00- "']{3,})"""),
+    ("mysql", r"""mysql[a-z]*(?: [^\x00- ]+){0,8}? -p["']?([^\x00- "']{3,})"""),
+    ("sshpass", r"""sshpass -p ?["']?([^\x00- "']{3,})"""),
+    (" login ", r""" login(?: [^\x00- ]+){0,6}? -p ["']?([^\x00- "']{3,})"""),
+    ("redis-cli", r"""redis-cli(?: [^\x00- ]+){0,8}? -a ["']?([^\x00- "']{3,})"""),
+    ("machine ", r"machine [^\x00- ]+[\x00- ]+login [^\x00- ]+[\x00- ]+password ([^\x00- ]{6,})"),
+    ("IDENTIFIED BY", r"IDENTIFIED BY '([^'\n]+)'"),
+    ("PASSWORD '", r" PASSWORD '([^'\n]+)'"),
+    ("Private-Lines:", r"Private-Lines: [0-9]+\r?\n([A-Za-z0-9+/=\r\n]+)\nPrivate-MAC"),
+]
+
+KEY_MARKER = r"-----(BEGIN|END) [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+KEY_LINE = r"[A-Za-z0-9+/]{40,}=*"
+
+# Secrets that are known by their label. These patterns are for lower-case text.
+
+KEYWORD = (
+    r"(?:pass(?:wd|word|phrase|code)?|pwd|_pw|psk|secret|token|key|auth|authorization|bearer"
+    r"|creds|credentials?|_pat|salt)(?:[_.-][a-z0-9_.-]*|base|value|string|prod|[0-9]+)?"
+)
+ASSIGNMENTS = (
+    r"""[\x00- ,]*["']?value["']?[ \t]*[:=][ \t]*"""  # name: …, value: …
+    r"|(?:: ?&?str(?:ing)?| string)?[ \t]*(?:[:?.!=]*=>?|<-)[ \t]*"
+    r"|[ \t]*:(?: [|>]-?\r?\n)?[ \t]*"
+    r"""|(?: [a-z:]+="[^"<>]*")?>[\x00- ]*(?:<!\[cdata\[)?"""  # <name>…
+    r"|</[a-z]+>[\x00- ]*<(?:string|value)>"  # <key>name</key><string>…
+)
+QUOTE = r"""\\?["'`]"""
+LABEL = (
+    rf"({KEYWORD})(?:{QUOTE}\]?)?({ASSIGNMENTS}|, ?|\(| is | +)"
+    rf"([bru@]?{QUOTE})?(?:basic |bot |ssws )?"
+)
+
+# How a name ends. From the surest label to the least sure: passwords, credentials, tokens.
+PASSWORD_ENDINGS = tuple("password passwd passphrase passcode secret _pass _pwd _pw _psk".split())
+CREDENTIAL_KINDS = tuple(
+    """
+    api access secret private account auth app client master signing encryption license
+    subscription refresh bearer bot session service admin deploy
+    """.split()
+)
+"""Each is followed by `key` or `token`."""
+TOKEN_ENDINGS = tuple("token bearer authorization _auth _pat credential credentials _creds".split())
+QUALIFIERS = "base value string b hex data old new prod production dev test live".split()
+"""Words that may follow an ending, as in `SECRET_KEY_BASE`."""
+PUBLIC_WORDS = "pub public cache primary foreign idempotency page next host".split()
+PUBLIC_ENDINGS = "id ids name file path dir url uri arn hash sha fingerprint type chars".split()
+
+NOT_SECRETS = """
+    none null true false undefined string boolean number object optional required pass password
+    passwd token bearer include enabled disabled hidden redacted inherit default
+""".split()
+WORDS = r"[a-z]*(?:[A-Z]+[a-z][a-z]+)*[A-Z]*[0-9]{0,4}"
+
+LOWER = "abcdefghijklmnopqrstuvwxyz"
+NAME_CHARACTERS = LOWER + LOWER.upper() + "0123456789_.-"
+TOKEN_CHARACTERS = NAME_CHARACTERS + "+/=~:|%"
+UNQUOTED_CHARACTERS = TOKEN_CHARACTERS + "!#$&*?@^"
+
+GLANCE = 200
+"""How much of a value is read to judge it."""
+MAX_VALUE = 20_000
+
+
+def hook(event: dict[str, Any]) -> dict[str, str]:
+    """Return the texts of the event that hold a secret, masked."""
+    texts = event["ask"] if event["event"] == "preAsk" else event
+    reply = {}
+    for name in ("prompt", "transcript", "output", "answer"):
+        text = texts.get(name, "")
+        masked = mask(text)
+        if masked != text:
+            reply[name] = masked
+    return reply
+
+
+def mask(text: str) -> str:
+    """Return the text with [masked] in place of each secret."""
+    if not text:
+        return text
+    # A match's offset takes linear time to find in a text that is not ASCII.
+    plain = text if text.isascii() else text.encode("ascii", "replace").decode()
+    finders = (find_private_keys, find_tokens, find_in_context, find_labelled)
+    spans = [span for find in finders for span in find(plain)]
+    parts = []
+    done = 0
+    for start, end in sorted(spans):
+        if start >= done:
+            parts += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join(parts) + text[done:]
+
+
+def find_private_keys(text: str) -> list[Span]:
+    """Find key blocks, and the lines of a block that has lost one of its markers."""
+    if "PRIVATE KEY" not in text:
+        return []
+    spans = []
+    start = 0
+    opening = None
+    for marker in [*re.finditer(KEY_MARKER, text), None]:
+        end = marker.start() if marker else len(text)
+        body = text[start:end]
+        closes = marker is not None and marker[1] == "END"
+        lines = [(start + m.start(), start + m.end()) for m in re.finditer(KEY_LINE, body)]
+        if opening and marker and closes:
+            # Code that only names both markers has no key between them.
+            if lines or re.fullmatch(r"[\x00- ]*(?:[A-Za-z0-9+/=\\]+[\x00- ]*)+", body):
+                spans.append((opening.start(), marker.end()))
+        elif opening or closes:
+            spans += lines
+        opening = None if closes else marker
+        start = marker.end() if marker else end
+    return spans
+
+
+def find_tokens(text: str) -> list[Span]:
+    """Find the secrets that have a known form."""
+    candidates = " ".join(re.findall(r"[A-Za-z0-9_+/=.~:|%-]{13,}", text))
+    if not candidates:
+        return []
+    forms = [shape for hint, shape in SHAPES if hint in candidates]
+    for prefixes, rest in ((PREFIXES, URL_SAFE + "{10,}"), (ENCODED_PREFIXES, ENCODED + "{20,}")):
+        if present := [re.escape(prefix) for prefix in prefixes if prefix in candidates]:
+            forms.append(f"(?:{'|'.join(present)}){rest}")
+    if not forms:
+        return []
+    spans = []
+    for found in re.finditer("|".join(forms), text):
+        start = found.start()
+        token = found[0].rstrip(".")
+        if starts_word(text[max(start - 8, 0) : start]) and not is_words(token):
+            spans.append((start, start + len(token)))
+    return spans
+
+
+def starts_word(before: str) -> bool:
+    """Return whether a word starts after this text, which may end in an escape or a colour."""
+    return not before[-1:].isalnum() or bool(re.search(r"(?:\\[nrt]|%..|\[[0-9;]*m)$", before))
+
+
+def find_in_context(text: str) -> list[Span]:
+    """Find the secrets that stand in a known place, such as a URL or a command line."""
+    return [
+        found.span(1)
+        for hint, context in CONTEXTS
+        if hint in text
+        for found in re.finditer(context, text)
+        if not is_placeholder(found[1])
+    ]
+
+
+def find_labelled(text: str) -> list[Span]:
+    """Find the values of settings, variables, options and headers whose names say "secret"."""
+    spans = []
+    done = 0
+    for label in re.finditer(LABEL, text.lower()):
+        start = label.end()
+        _, separator, quote = label.groups()
+        is_argument = separator in (",", ", ", "(")
+        if start < done or (is_argument and not quote):
+            continue
+        value = read_value(text[start : start + GLANCE], quote)
+        after = text[start + len(value) : start + len(value) + 1]
+        if len(value) < 4 or (not quote and is_code(value, after)):
+            continue
+        is_tag = separator.rstrip()[-1:] == ">" and "=>" not in separator
+        if is_tag and len(value) < GLANCE and after not in ("<", "\r", "\n"):
+            continue
+        before = text[max(label.start() - 30, 0) : label.end(1)]
+        name = before[len(before.rstrip(NAME_CHARACTERS)) :]
+        if is_secret(name, separator, value, bool(quote), after):
+            if len(value) == GLANCE:
+                value = read_value(text[start : start + MAX_VALUE], quote)
+            done = start + len(value)
+            spans.append((start, done))
+    return spans
+
+
+def read_value(text: str, quote: str | None) -> str:
+    """Return the value at the start of the text. `quote` is how it opened, as in `b"` or `\\"`."""
+    if not quote:
+        return text[: len(text) - len(text.lstrip(UNQUOTED_CHARACTERS))].rstrip(".")
+    line = text.partition("\n")[0].removesuffix("\r")
+    closing = quote.lstrip("bru@")
+    unescaped = (
+        line if "\\" in closing else line.replace("\\\\", "__").replace(f"\\{closing}", "__")
+    )
+    return line[: len(unescaped.partition(closing)[0])]
+
+
+def is_secret(name: str, separator: str, value: str, quoted: bool, after: str) -> bool:
+    """Judge a labelled value. The surer the label, the less the value must look like a secret."""
+    sign = separator.strip()
+    assigned = sign not in ("", ",", "(", "is") or name[:2] == "--" or name.lower() == "bearer"
+    if not assigned and len(value) < 16:
+        return False
+    words = [word.lower() for word in re.findall("[A-Z]+[a-z]*|[a-z]+", name)]
+    if is_placeholder(value) or value.lower().replace("_", "").replace("-", "") in "".join(words):
+        return False
+    while words[-1] in QUALIFIERS:
+        words.pop()
+    ending = "_" + "_".join(words)
+    is_variable = name.isupper() and separator == "=" and name != "AUTH"
+    is_test_result = name == "PASS" and sign == ":"
+    if assigned and ending.endswith(PASSWORD_ENDINGS) and not is_test_result:
+        if quoted:
+            return not is_prose(value)
+        is_setting = sign != "" and separator != " = " and after in "\r\n;<"
+        is_word = value.isalpha() and (value.islower() or sign.endswith(">"))
+        return is_variable or not is_name(value) or (is_setting and is_word)
+    if len(value) < 8 or " " in value:
+        return False
+    kind = ending.removesuffix("key").removesuffix("token")
+    if assigned and kind != ending and kind.rstrip("_").endswith(CREDENTIAL_KINDS):
+        return quoted or is_variable or not is_name(value)
+    if words[-1] in PUBLIC_ENDINGS or any(word in PUBLIC_WORDS for word in words):
+        return False
+    if assigned and ending.endswith(TOKEN_ENDINGS):
+        return is_variable or is_random(value)
+    is_file = "." in value[-5:] and value[-2:].islower()
+    return len(value) >= 16 and not is_file and is_random(value)
+
+
+def is_code(value: str, after: str) -> bool:
+    """Return whether an unquoted value is a call, an index or an attribute."""
+    parts = value.strip("&*!?:$").replace("?.", ".").replace("::", ".").split(".")
+    if not all(part.isidentifier() for part in parts):
+        return False
+    return after in ("(", "[") or (
+        len(parts) > 1 and all(len(p) < 20 or is_words(p) for p in parts)
+    )
+
+
+def is_name(value: str) -> bool:
+    """Return whether an unquoted value could be a variable, a type or a small number."""
+    if value.isdigit():
+        return len(value) < 6
+    bare = value.lstrip("&*:@$").rstrip(":.?!")
+    is_type = bare.startswith(("int", "uint", "bytes"))
+    return (is_type or bare.replace("_", "").isalpha()) and is_words(bare)
+
+
+def is_words(value: str) -> bool:
+    """Return whether a value reads as words, in snake_case, camelCase or the like."""
+    if not re.fullmatch(rf"{WORDS}(?:[_./:=-]{WORDS})*", value):
+        return False
+    return len(value) < 16 or not re.search("[a-z]{19}|[A-Z]{16}", value)
+
+
+def is_random(value: str) -> bool:
+    return not value.strip(TOKEN_CHARACTERS) and not is_words(value)
+
+
+def is_placeholder(value: str) -> bool:
+    """Return whether a value only stands for a secret: a variable, a template, a path or a mask."""
+    lower = value.lower()
+    return (
+        lower in NOT_SECRETS
+        or not lower.strip("*x.#?_-")
+        or lower.startswith(("${", "$(", "%(", "{{", "./", "../", "~/", "your", "http:", "https:"))
+        or value[0] + value[-1] in ("<>", "[]", "{}", "%%")
+        or any(mark in value for mark in ("%s", "{}", "...", "${"))
+        or (value[0] == "$" and value[1:].isidentifier() and is_words(value[1:]))
+        or (value[0] == "/" and is_words(value.split("/")[1]) and value[1:3].islower())
+        or (value[-1] == "}" and value[:-1].rpartition("{")[2].isidentifier())
+    )
+
+
+def is_prose(value: str) -> bool:
+    """Return whether a quoted value is a message, or the code between two strings."""
+    first, space, _ = value.partition(" ")
+    return bool(space) and (value[0] in " ,)" or value[-1] in " .:?" or first.istitle())
