@@ -1,7 +1,6 @@
 """Where a model's requests go, and with which key, proxy and certificates. All from one session."""
 
 import math
-import re
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -10,6 +9,7 @@ from mmd.addresses import parse_address, proxy_for, without_credentials
 from mmd.config.values import ModelChoice
 from mmd.errors import ConfigError, MmError, ModelError
 from mmd.masking import basic_login, secrets_in
+from mmd.variables import expand, secret_headers, variables_in
 
 STALL_SECONDS = 300.0
 """A large model on a CPU may read a long prompt for minutes before its first word."""
@@ -17,8 +17,6 @@ STALL_VARIABLE = "MM_MODEL_STALL_SECONDS"
 _OLLAMA_PORT = 11434
 _ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 """Gateways to Anthropic's API want this one as a bearer token."""
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
-_SECRET_HEADER = re.compile(r"auth|cookie|key|token|secret|password", re.IGNORECASE)
 
 
 class Provider(Struct, frozen=True):
@@ -73,10 +71,7 @@ def key_variables(choice: ModelChoice, env: Mapping[str, str]) -> set[str]:
     """Return the variables to withhold from commands: those with credentials for a model."""
     addresses = (provider.url_variable for provider in PROVIDERS.values())
     names = {name for name in addresses if "@" in env.get(name, "") or "?" in env.get(name, "")}
-    for header, value in choice.headers.items():
-        if _SECRET_HEADER.search(header):
-            names.update(_VARIABLE.findall(value))
-    return names.union(key_sources(choice))
+    return names.union(key_sources(choice), variables_in(secret_headers(choice.headers)))
 
 
 def seconds_from(env: Mapping[str, str], variable: str, default: float) -> float:
@@ -154,19 +149,13 @@ def _provider_headers(choice: ModelChoice, keys: Mapping[str, str]) -> dict[str,
 def _own_headers(choice: ModelChoice, env: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
     """Return the model's `headers` with their variables filled in, and the secrets among them."""
     headers = {}
-    secrets = []
     for name, written in choice.headers.items():
-        for variable in _VARIABLE.findall(written):
-            where = f"{choice.origin}: the header {name} needs ${{{variable}}}"
-            if variable not in env:
-                raise ConfigError(f"{where}, which is not set")
-            if not env[variable].strip().isprintable():
-                raise ConfigError(f"{where}, which holds a character that no header can")
-            secrets.append(env[variable].strip())
-        value = _VARIABLE.sub(lambda reference: env[reference[1]].strip(), written)
-        if _SECRET_HEADER.search(name):
-            secrets.append(value.rpartition(" ")[2])
-        headers[name.lower()] = value
+        header = f"{choice.origin}: the header {name}"
+        headers[name.lower()] = value = expand(written, env, header).strip()
+        if not value.isprintable():
+            raise ConfigError(f"{header} gets a control character from {written}")
+    secrets = [value.rpartition(" ")[2] for value in secret_headers(headers)]
+    secrets += (env.get(name, "").strip() for name in variables_in(choice.headers.values()))
     return headers, secrets
 
 

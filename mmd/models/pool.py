@@ -48,14 +48,15 @@ class Models:
         self._prices = PriceList()
         self._local = LocalServers()
 
-    def open(self, choice: ModelChoice, env: Mapping[str, str], cwd: str = "/") -> Model:
+    def open(self, choice: ModelChoice, process_env: ProcessEnv) -> Model:
         """Return a session's client. Nothing is checked or started until its first request."""
+        env = process_env.env
         server: Server
         if choice.provider == "local":
             server = LocalServer(choice, env, self._local)
             choice = as_served(choice)
         else:
-            server = RemoteServer(choice, ProcessEnv(cwd, env), self._keys, self._key_commands)
+            server = RemoteServer(choice, process_env, self._keys, self._key_commands)
         api = _APIS[api_name(choice, env)](choice)
         find_tariff = partial(self._prices.find, choice, env)
         return ModelClient(api, server, self._http, self._windows, find_tariff)

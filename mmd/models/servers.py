@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Hashable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
+from msgspec.structs import replace
+
 from mmclient import contract
 from mmd.config.values import ModelChoice
 from mmd.errors import MmError
@@ -15,7 +17,7 @@ from mmd.models.local.servers import LocalServers
 from mmd.models.lookups import SharedLookups
 from mmd.processes import ProcessEnv, Scope
 
-_FLEETING_VARIABLES = (contract.TOKEN_VARIABLE, "_", "OLDPWD")
+_FLEETING_VARIABLES = (contract.TOKEN_VARIABLE, "_", "PWD", "OLDPWD")
 """These differ between two runs from one shell, which should share a key."""
 
 
@@ -75,12 +77,14 @@ class RemoteServer(Server):
         return None
 
     async def _run(self, command: str, emit: Emit) -> str:
-        folder = os.path.dirname(self._choice.origin.file) if self._choice.origin else ""
-        process_env = self._process_env.with_env({"MM_CONFIG_DIR": folder})
+        """Run the command beside its agent file, so that the project can't supply a script."""
+        assert self._choice.origin
+        folder = os.path.dirname(self._choice.origin.file)
+        process_env = replace(self._process_env, cwd=folder).with_env({"MM_CONFIG_DIR": folder})
         return await run_key_command(command, process_env, self._scope, emit)
 
     def _key_id(self) -> Hashable:
         """Return all that decides what `apiKeyCommand` prints. Sessions that agree share a key."""
         variables = self._process_env.env.items()
         env = frozenset(pair for pair in variables if pair[0] not in _FLEETING_VARIABLES)
-        return self._choice.api_key_command, self._choice.origin, self._process_env.cwd, env
+        return self._choice.api_key_command, self._choice.origin, env

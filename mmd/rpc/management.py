@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from mmclient import contract, platform
+from mmd.config.model_choice import parse_model
 from mmd.config.schema import json_schema
 from mmd.config.values import Team
 from mmd.errors import UsageError
@@ -29,6 +30,10 @@ class _OfSessionOrLatest(Params, frozen=True):
 
 class _Prune(Params, frozen=True):
     older_than_seconds: Annotated[float, Meta(ge=0)]
+
+
+class _Discover(Params, frozen=True):
+    model: str | None = None
 
 
 class _OfFile(Params, frozen=True):
@@ -66,7 +71,7 @@ class Management:
             "_mm/prune": (_Prune, self._prune),
             "_mm/check": (_OfFile, self._check),
             "_mm/schema": (Params, self._schema),
-            "_mm/discover": (Params, self._discover),
+            "_mm/discover": (_Discover, self._discover),
             "_mm/hook_test": (_OfFile, self._hook_test),
             "_mm/hook_replay": (_Replay, self._hook_replay),
         }
@@ -127,8 +132,14 @@ class Management:
     async def _schema(self, request: Params) -> Json:
         return json_schema()
 
-    async def _discover(self, request: Params) -> Json:
-        return {"models": await self._services.models.discover(self._connection.settings.env)}
+    async def _discover(self, request: _Discover) -> Json:
+        models = self._services.models
+        env = self._connection.settings.env
+        found: Json = {"models": await models.discover(env)}
+        if request.model:
+            choice = parse_model(request.model, self._connection.hello.cwd)
+            found["problem"] = await models.find_problem(choice, env)
+        return found
 
     async def _team(self, request: _OfFile) -> Team:
         if not os.path.isabs(request.file):

@@ -57,6 +57,7 @@ class SessionMethods:
             "_mm/ask": (params.Ask, self._ask),
             "_mm/shell": (params.Shell, self._shell),
             "_mm/steer": (params.Steer, self._steer),
+            "_mm/typing": (OfSession, self._typing),
             "_mm/detach": (OfSession, self._detach),
             "_mm/attach": (params.Attach, self._attach),
             "_mm/wait": (OfSession, self._wait),
@@ -186,6 +187,9 @@ class SessionMethods:
 
     async def _steer(self, request: params.Steer) -> Json:
         return {"accepted": self._find(request.session_id).runner.steer(request.text)}
+
+    async def _typing(self, request: OfSession) -> None:
+        self._find(request.session_id).runner.session.model.connect_ahead()
 
     async def _cancel(self, request: OfSession) -> None:
         self._find(request.session_id).runner.cancel()

@@ -162,7 +162,7 @@ class Session:
 
     def _use_model(self, choice: ModelChoice) -> None:
         self.model_choice = choice
-        self.model = self.services.models.open(choice, self.process_env.env)
+        self.model = self.services.models.open(choice, self.process_env)
         self.record.model = str(choice)
         self.unestimated_tokens = None
 

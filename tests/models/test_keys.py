@@ -88,7 +88,7 @@ def test_headers_are_filled_in_sent_and_never_shown(mm, model):
     assert "open-sesame" not in done.stderr + sent.text
     for team in (None, "a\r\nX-Admin: yes"):
         done = mm.run(agent, "-p", "go", env={"TEAM": team, "DOOR": "x"}, status=2)
-        assert "X-Team needs ${TEAM}" in done.stderr
+        assert "X-Team" in done.stderr and "${TEAM}" in done.stderr
     assert len(model.requests) == 2
 
 

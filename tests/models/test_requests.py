@@ -190,6 +190,21 @@ def test_discovery_finds_the_models_that_call_tools_and_the_keys(mm, model):
     assert [one["source"] for one in found[2:]] == ["ANTHROPIC_API_KEY is set", "embedded"]
 
 
+def test_discovery_says_why_a_model_would_not_work(mm, model):
+    models = [{"name": "a:latest", "capabilities": ["tools"]}, {"name": "b:1", "capabilities": []}]
+    model.pages["/api/tags"] = {"models": models}
+    client = mm.connect(env={"ANTHROPIC_BASE_URL": None})  # only worked out, never contacted
+    problems = {
+        "ollama/a": None,
+        "ollama/b:1": "ollama/b:1 cannot call tools",
+        "ollama/c": "Ollama has no model c: run `ollama pull c`",
+        "anthropic/d": "anthropic/d needs a key: set ANTHROPIC_API_KEY",
+        "local": None,
+    }
+    for name, problem in problems.items():
+        assert client.call("_mm/discover", model=name)["problem"] == problem
+
+
 def test_the_examples_of_the_reference_work(mm, model):
     files = examples("reference/models.md", "yaml")
     model.always("done")
