@@ -1,7 +1,6 @@
 """Builds one agent from its file and the files that it includes."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import Any
 
@@ -17,7 +16,6 @@ from mmd.config.sandbox_entry import read_sandbox
 from mmd.config.scalars import file_path
 from mmd.config.shape import AgentFile, ClaudeEntry
 from mmd.config.sources import Source
-from mmd.config.suggest import nearest, quoted
 from mmd.config.values import BUILTIN_TOOLS, RELAY_TOOL, Agent, Hook, HookTest
 from mmd.policy.rule import Rule
 
@@ -68,7 +66,7 @@ class AgentReader:
             output_schema=self._output_schema(written),
             tools=tuple(dict.fromkeys(tool for tool in tools if tool != RELAY_TOOL)),
             yolo=written.yolo,
-            allow=_allow_rules(written),
+            allow=read_rules(written.allow, "allow", node.at("allow")),
             ask=tuple(dict.fromkeys(rule for file in files for rule in file.ask)),
             deny=tuple(dict.fromkeys(rule for file in files for rule in file.deny)),
             sandbox=read_sandbox(written.sandbox, node.at("sandbox")),
@@ -109,21 +107,21 @@ class AgentReader:
             ]
             for index, path in enumerate(written.include):
                 self._files.included(path, root.at("include", index))
+        ask = read_rules(written.ask, "ask", root.at("ask"))
+        deny = read_rules(written.deny, "deny", root.at("deny"))
         return _File(
             source.path,
             written,
             hooks,
             cases=tuple(map(read_case, written.hook_tests)),
-            claude_hooks=tuple(hook for theirs, _ in settings for hook in theirs),
-            ask=read_rules(written.ask, "ask", root.at("ask")),
-            deny=read_rules(written.deny, "deny", root.at("deny")),
-            notices=tuple(notice for _, notices in settings for notice in notices),
+            claude_hooks=tuple(hook for theirs in settings for hook in theirs.hooks),
+            ask=(*ask, *(rule for theirs in settings for rule in theirs.ask)),
+            deny=(*deny, *(rule for theirs in settings for rule in theirs.deny)),
+            notices=tuple(notice for theirs in settings for notice in theirs.notices),
             sources=(source.path, *paths),
         )
 
-    def _claude_settings(
-        self, entry: str | ClaudeEntry, node: Node
-    ) -> tuple[list[Hook], list[str]]:
+    def _claude_settings(self, entry: str | ClaudeEntry, node: Node) -> claude_settings.Settings:
         path, on_error = (entry, "fail") if isinstance(entry, str) else (entry.path, entry.on_error)
         return claude_settings.read_settings(
             self._files.named(path, node), file_path(path, node), lenient=on_error == "continue"
@@ -152,17 +150,6 @@ class AgentReader:
             parse = nodes.parse_json if source.path.endswith(".json") else nodes.parse_yaml
             node = parse(nodes.decode(source), source.path)
         return read_output_schema(node)
-
-
-def _allow_rules(written: AgentFile) -> tuple[Rule, ...]:
-    node, callees = written.node.at("allow"), written.mm_configs
-    rules = read_rules(written.allow, "allow", node)
-    for index, rule in enumerate(rules):
-        pattern = rule.pattern if rule.tool == RELAY_TOOL else None
-        if pattern and not any(fnmatchcase(name, pattern) for name in callees):
-            cause = f"{quoted(pattern)} in allow fits no callee{nearest(pattern, callees)}"
-            raise node.at(index).error(cause)
-    return rules
 
 
 def _left_out(included: _File, own: _File) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The command hooks of a Claude Code settings or plugin file, and a list of all the rest."""
+"""Reads a Claude Code settings or plugin file: its hooks, its rules, and what mm leaves out."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field, structs
 
-from mmd.config import claude_names, nodes, reader, scalars
+from mmd.config import claude_names, claude_rules, nodes, reader, scalars
 from mmd.config.claude_names import MCP_PREFIX, ClaudeMatcher
 from mmd.config.hook_entries import check_count, script_name
 from mmd.config.hook_events import EVENTS
@@ -48,14 +48,21 @@ class _Group(reader.Section, forbid_unknown_fields=False):
     matcher: str = ""
 
 
-class _Settings(reader.Section, forbid_unknown_fields=False):
+class _SettingsFile(reader.Section, forbid_unknown_fields=False):
     hooks: dict[str, Any] = field(default_factory=dict)
     permissions: dict[str, Any] = field(default_factory=dict)
     disable_all_hooks: bool = False
 
 
+class Settings(Struct, frozen=True):
+    hooks: list[Hook]
+    ask: list[Rule]
+    deny: list[Rule]
+    notices: list[str]
+
+
 class _Collector(Struct):
-    """Collects one file's hooks, and the names of what is left out."""
+    """Collects one file's hooks and rules, and the names of what is left out."""
 
     path: str
     lenient: bool
@@ -77,6 +84,24 @@ class _Collector(Struct):
             for handler in group.hooks:
                 self.left_out += self._add_handler(event, matcher, handler)
 
+    def rules(self, kind: str, node: Node) -> list[Rule]:
+        """Read `permissions.deny` or `permissions.ask`."""
+        if kind not in node.keys:
+            return []
+        entries = node.at(kind)
+        rules: list[Rule] = []
+        for entry in entries.value if isinstance(entries.value, list) else [entries]:
+            if not (converted := self._convert(entry)):
+                self.left_out.append(f"permissions.{kind} {entry.value} ({_IDLE})")
+            rules += converted
+        return rules
+
+    def _convert(self, node: Node) -> tuple[Rule, ...]:
+        if not isinstance(node.value, str):
+            raise node.error("a permission rule is text, such as Bash(git *)")
+        with node.blamed():
+            return claude_rules.convert(node.value, str(node.origin), _project_dir(self.path))
+
     def _matcher(self, event: str, group: _Group) -> ClaudeMatcher | None:
         if group.matcher in ("", "*") or event in ("UserPromptSubmit", "Stop"):
             return None
@@ -94,7 +119,7 @@ class _Collector(Struct):
     def _add_handler(
         self, event: str, matcher: ClaudeMatcher | None, handler: _Handler
     ) -> Iterator[str]:
-        """Yields what is left out."""
+        """Add one hook, and yield the names of what is left out of it."""
         node, ours = handler.node, EVENTS[claude_names.EVENTS[event]]
         where = f"of {event} on line {node.origin.line}"
         if handler.type == "command" and not handler.command:
@@ -104,8 +129,9 @@ class _Collector(Struct):
             return
         yield from (f"{key} in the hook {where}" for key in _unknown_keys(handler))
         condition = _condition(handler)
-        if condition and condition.tool not in _TOOL_NAMES and "mcp" not in condition.tool:
-            yield f"{event} for {condition.tool} ({_IDLE})"
+        rules = self._convert(node.at("if")) if handler.condition else None
+        if rules == ():
+            yield f"{event} for {handler.condition} ({_IDLE})"
         sources = claude_names.SOURCES.items() if event == "SessionStart" else ()
         claude = ClaudeHandler(
             event=event,
@@ -113,6 +139,8 @@ class _Collector(Struct):
             plugin_root=_plugin_root(self.path),
             args=None if handler.args is None else tuple(handler.args),
             condition=condition,
+            # With no origin, so that a handler that two files repeat is still one.
+            rules=rules and tuple(structs.replace(rule, origin="") for rule in rules),
             shell=handler.shell,
             sources=tuple(name for name, theirs in sources if not matcher or matcher.fits(theirs)),
             must_succeed=handler.on_failure == "block",
@@ -135,25 +163,28 @@ class _Collector(Struct):
         self.hooks.append(hook)
 
 
-def read_settings(source: Source, path: str, *, lenient: bool) -> tuple[list[Hook], list[str]]:
-    """The hooks and the notices. `path` is the file as it was named, links and all."""
+def read_settings(source: Source, path: str, *, lenient: bool) -> Settings:
+    """`path` is the file as it was named, with its links unresolved."""
     root = nodes.parse_json(nodes.decode(source), source.path)
-    settings = reader.read(root, _Settings, "a Claude Code settings file")
+    settings = reader.read(root, _SettingsFile, "a Claude Code settings file")
     found = _Collector(path, lenient)
+    ask = found.rules("ask", root.at("permissions")) if settings.permissions else []
+    deny = found.rules("deny", root.at("permissions")) if settings.permissions else []
     if settings.disable_all_hooks:
         found.left_out.append("any hook, since disableAllHooks is set")
-    elif not settings.hooks:
+    elif not (settings.hooks or ask or deny):
         found.left_out.append('any hook, since it has none under "hooks"')
     else:
         for event in settings.hooks:
             found.add(event, root.at("hooks", event))
     rules = _permission_names(settings.permissions)
     names = dict.fromkeys([*found.left_out, *rules, *_unknown_keys(settings)])
-    return found.hooks, [f"Not enforced from {path}: {'; '.join(names)}"] if names else []
+    notices = [f"Not enforced from {path}: {'; '.join(names)}"] if names else []
+    return Settings(found.hooks, ask, deny, notices)
 
 
 def without_repeats(hooks: Iterable[Hook]) -> list[Hook]:
-    """A handler that several files repeat runs once, and is lenient only if all of them are."""
+    """Keep one of each handler that files repeat. It is lenient only if every copy is."""
     kept: dict[object, Hook] = {}
     for hook in hooks:
         assert hook.claude
@@ -167,6 +198,8 @@ def without_repeats(hooks: Iterable[Hook]) -> list[Hook]:
 
 def _permission_names(permissions: dict[str, Any]) -> Iterator[str]:
     for key, rules in permissions.items():
+        if key in ("ask", "deny"):
+            continue
         if not isinstance(rules, list):
             yield f"permissions.{key}"
         elif rules:
@@ -199,7 +232,7 @@ def _unknown_keys(section: reader.Section) -> list[str]:
 
 
 def _project_dir(path: str) -> str | None:
-    """The project that a `.claude` folder belongs to. The user's own belongs to none."""
+    """Return the project of a `.claude` folder. The one in the user's home has none."""
     folder = PurePath(path).parent
     is_home = os.path.realpath(folder.parent) == os.path.realpath(os.path.expanduser("~"))
     return str(folder.parent) if folder.name == ".claude" and not is_home else None

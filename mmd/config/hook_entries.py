@@ -13,11 +13,9 @@ from mmd.config.files import Files
 from mmd.config.hook_events import EVENTS, HookEvent
 from mmd.config.matcher import Matcher
 from mmd.config.nodes import Node
-from mmd.config.rules import KNOWN_TOOLS
 from mmd.config.shape import HookEntry, HooksEntry
-from mmd.config.suggest import nearest, quoted
-from mmd.config.values import MCP_SEPARATOR, Hook, PythonSource
-from mmd.errors import ConfigError
+from mmd.config.suggest import quoted
+from mmd.config.values import Hook, PythonSource
 
 MAX_HOOKS_PER_EVENT = 500
 _ISOLATED_KEYS = ("read", "write", "memory")
@@ -53,14 +51,6 @@ def script_name(command: str) -> str:
     return os.path.basename([*scripts, *beside_file, *words, ""][0])[:_MAX_NAME] or "command"
 
 
-def check_fit(matcher: Matcher, names: Iterable[str], what: str) -> None:
-    """A misspelt guard must not become no guard."""
-    names = list(names)
-    if not any(matcher.fits(name) for name in names):
-        hint = nearest(matcher.source.strip("^$()"), names)
-        raise ConfigError(f"the matcher {quoted(matcher.source)} fits no {what}{hint}")
-
-
 def digest(hooks: Iterable[Hook]) -> str:
     """Hash what the hooks do. Moving one to another line changes nothing."""
     facts = [
@@ -86,8 +76,6 @@ def _hook(entry: HookEntry, event: HookEvent, files: Files) -> Hook:
             raise node.at(key).error(cause)
     with node.at("matcher").blamed():
         matcher = Matcher(entry.matcher) if entry.matcher else None
-        if matcher and event.subject == "tool" and MCP_SEPARATOR not in matcher.source:
-            check_fit(matcher, KNOWN_TOOLS, "built-in tool, and has no __ as an MCP tool does")
     module = files.module(entry.wasm, node.at("wasm")) if entry.wasm else None
     python = _python(entry.python, node.at("python"), files) if entry.python else None
     write = _folders(entry.write, node.at("write"))

@@ -8,6 +8,7 @@ from mmclient import contract
 from mmd.config import hook_entries
 from mmd.config.agents import SHARED_KEYS, AgentReader
 from mmd.config.files import Files
+from mmd.config.reachability import check_tool_names
 from mmd.config.sources import Source
 from mmd.config.values import Agent, Limits, Policy
 from mmd.errors import ConfigError
@@ -56,4 +57,5 @@ def _read_one(source: Source, reader: AgentReader) -> Agent:
     part = reader.agent(source)
     if part.sandbox is False:
         raise root.at("sandbox").error("a policy cannot turn the sandbox off; remove the key")
+    check_tool_names(part, (), None)
     return part

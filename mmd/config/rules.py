@@ -64,11 +64,12 @@ def _flaw(tool: str, pattern: str, kind: RuleKind) -> str | None:
     if not pattern:
         return f"its pattern is empty; write {tool} alone"
     if tool == "bash":
-        return _command_flaw(pattern, kind)
+        return command_flaw(pattern, kind)
     return _path_flaw(pattern) if tool in FILE_TOOLS else None
 
 
-def _command_flaw(pattern: str, kind: RuleKind) -> str | None:
+def command_flaw(pattern: str, kind: RuleKind) -> str | None:
+    """Return why a `bash(…)` pattern could match no command, if that is so."""
     try:
         words = split_pattern(pattern)
     except ValueError:

@@ -51,7 +51,7 @@ def rules_in_force(
     )
     if not (allowed or asked or denied):
         return RulesInForce(NO_RULES, above.ask, above.deny)
-    folders = _folders(agent, cwd, env)
+    folders = folders_for(agent, cwd, env)
     return RulesInForce(
         allow=RuleSet(allowed, folders),
         ask=(*above.ask, RuleSet(asked, folders)) if asked else above.ask,
@@ -64,9 +64,10 @@ def _not_yet_bound(rules: Sequence[Rule], above: Sequence[RuleSet], cwd: str) ->
     return [rule for rule in rules if rule not in bound] if bound else list(rules)
 
 
-def _folders(agent: Agent, cwd: str, env: Mapping[str, str]) -> Folders:
+def folders_for(agent: Agent | None, cwd: str, env: Mapping[str, str]) -> Folders:
+    """Return what the paths in an agent's rules are relative to."""
     home = env.get("HOME") or os.path.expanduser("~")
-    written = (agent.sandbox.write if agent.sandbox else None) or ()
+    written = (agent.sandbox.write if agent and agent.sandbox else None) or ()
     paths = (home + path[1:] if path.startswith("~") else path for path in written)
     writable = tuple(os.path.realpath(os.path.join(cwd, path)) for path in paths)
     return Folders(cwd, home, _work_tree(cwd, home), writable)

@@ -1,6 +1,5 @@
 """Reads the `sandbox` key."""
 
-import ipaddress
 import re
 from typing import Literal
 
@@ -9,13 +8,10 @@ from mmd.config.rules import read_rules
 from mmd.config.shape import SandboxEntry
 from mmd.config.suggest import quoted
 from mmd.config.values import SandboxSettings
+from mmd.network.hosts import parse_rule
 from mmd.policy.rule import Rule
 
 _MAX_PORT = 65535
-_LABEL = r"(?!-)[a-z0-9_-]{1,63}(?<!-)"
-_HOST = re.compile(
-    rf"(?P<name>\*|(?:\*\.)?{_LABEL}(?:\.{_LABEL})*|\[[0-9a-f:.]+\])\.?(?::(?P<port>[0-9]{{1,5}}))?"
-)
 
 
 def read_sandbox(
@@ -56,39 +52,20 @@ def _hosts(hosts: list[str] | None, node: Node) -> tuple[str, ...] | None:
 
 
 def _host(written: str, node: Node) -> str:
-    host = written.strip().lower()
-    found = _HOST.fullmatch(host)
-    if not found or not _is_valid_address(found["name"]):
-        wanted = 'HOST, HOST:PORT, "*.DOMAIN" or "*", in ASCII, with no scheme or path'
-        raise node.error(f"{quoted(written)} is not a host: write {wanted}")
-    if found["port"]:
-        _check_port(int(found["port"]), node)
-    elif found["name"] == "localhost":
-        raise node.error("localhost needs a port, as in localhost:5432")
-    return host
-
-
-def _is_valid_address(name: str) -> bool:
-    """Return whether a name that looks like an IP address is one. Other names pass."""
-    if name.startswith("[") or name.rpartition(".")[2].isdigit():
-        try:
-            ipaddress.ip_address(name.strip("[]"))
-        except ValueError:
-            return False
-    return True
+    try:
+        parse_rule(written)
+    except ValueError as error:
+        raise node.error(f"{quoted(written)} is not valid: {error}") from None
+    return written
 
 
 def _ports(ports: list[int] | None, node: Node) -> tuple[int, ...] | None:
     if ports is None:
         return None
     for index, port in enumerate(ports):
-        _check_port(port, node.at(index))
+        if port > _MAX_PORT:
+            raise node.at(index).error(f"a port is from 1 to {_MAX_PORT}, not {port}")
     return tuple(dict.fromkeys(ports))
-
-
-def _check_port(port: int, node: Node) -> None:
-    if not 1 <= port <= _MAX_PORT:
-        raise node.error(f"a port is from 1 to {_MAX_PORT}, not {port}")
 
 
 def _commands(commands: list[str] | None, node: Node) -> tuple[Rule, ...] | None:

@@ -6,8 +6,7 @@ from msgspec import structs
 
 from mmd.config.agents import AgentReader
 from mmd.config.files import Files
-from mmd.config.hook_entries import check_fit
-from mmd.config.hook_events import EVENTS
+from mmd.config.reachability import check_callee_names, check_tool_names
 from mmd.config.values import Agent, Callee, Team
 from mmd.errors import ConfigError
 
@@ -46,18 +45,17 @@ def read_team(path: str, files: Files) -> Team:
 
 
 def _checked(agent: Agent | str, members: _Members) -> Agent | str:
-    """The agent, or why one of its own relay matchers can never fit."""
+    """Return the agent, or why one of its matchers or rules can never match."""
     if isinstance(agent, str):
         return agent
-    for hook in agent.hooks:
-        if hook.matcher and hook.origin.file == agent.file and EVENTS[hook.event].subject == "ask":
-            guarded = list(_reachable(agent, members)) if hook.inherit else [agent]
-            loaded = [member for member in guarded if isinstance(member, Agent)]
-            if len(loaded) == len(guarded):  # else the name may be in a file that did not load
-                try:
-                    check_fit(hook.matcher, (n for one in loaded for n in one.callees), "callee")
-                except ConfigError as error:
-                    return f"{hook.origin.file}:{hook.matcher_line}: {error}"
+    reachable = list(_reachable(agent, members))
+    loaded = [member for member in reachable if isinstance(member, Agent)]
+    servers = {server.name for member in loaded for server in member.mcp_servers}
+    try:
+        check_tool_names(agent, servers, agent.file)
+        check_callee_names(agent, loaded if len(loaded) == len(reachable) else None)
+    except ConfigError as error:
+        return str(error)
     return agent
 
 

@@ -90,6 +90,8 @@ class ClaudeHandler(Struct, frozen=True):
     args: tuple[str, ...] | None = None
     condition: Rule | None = None
     """Its `if`, with Claude Code's names and patterns."""
+    rules: tuple[Rule, ...] | None = None
+    """Its `if`, in mm's terms. None if it has none."""
     shell: str = "sh"
     sources: tuple[str, ...] = ()
     """The values of `source` that a `sessionStart` hook runs for."""
@@ -194,7 +196,6 @@ class SandboxSettings(Struct, frozen=True):
     protect: tuple[str, ...] | None = None
     read_only: bool | None = None
     network: tuple[str, ...] | None = None
-    """Well-formed, and in lower case."""
     publish: tuple[int, ...] | None = None
     outside: tuple[Rule, ...] | None = None
     origins: Mapping[str, Origin] = {}

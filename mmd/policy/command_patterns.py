@@ -125,7 +125,7 @@ class LoosePattern:
 
     def may_match(self, arguments: Arguments, mentions: "Mentions") -> bool:
         """Return whether values known only at run time could supply the words that are missing."""
-        if not self.is_named_in(mentions) or self._has_other_subcommand(arguments, mentions.line):
+        if not self.is_named_in(mentions) or self._has_other_subcommand(arguments, mentions):
             return False
         missing = [*(self._literals - arguments.texts)]
         missing += [glob for glob in self._globs if not fnmatch.filter(arguments.texts, glob)]
@@ -136,9 +136,9 @@ class LoosePattern:
         return all(suppliers) and needed <= len(arguments.open)
 
     def is_named_in(self, mentions: "Mentions") -> bool:
-        return self._names <= mentions.names
+        return mentions.in_doubt or self._names <= mentions.names
 
-    def _has_other_subcommand(self, arguments: Arguments, line: ShellLine) -> bool:
+    def _has_other_subcommand(self, arguments: Arguments, mentions: "Mentions") -> bool:
         """Tell `git add $FILE; git push`, where `push` is taken, from `S=push; git $S`."""
         wanted = self._subcommand
         if wanted is None or wanted in arguments.texts:
@@ -146,9 +146,8 @@ class LoosePattern:
         first = arguments.words[0]
         if first.pattern is not None or first.text.startswith("-"):
             return False
-        return any(
-            Word(wanted) in words and words[0].text == self.program for words in line.commands
-        )
+        same_program = (words for words in mentions.line.commands if words[0].text == self.program)
+        return mentions.in_doubt or any(Word(wanted) in words for words in same_program)
 
 
 def _may_be(word: Word, wanted: str) -> bool:
@@ -167,8 +166,10 @@ def _may_be(word: Word, wanted: str) -> bool:
 class Mentions:
     """The names that occur anywhere in a line, in quotes and assignments too."""
 
-    def __init__(self, line: ShellLine) -> None:
+    def __init__(self, line: ShellLine, in_doubt: bool) -> None:
         self.line = line
+        self.in_doubt = in_doubt
+        """Whether every name counts as mentioned."""
 
     @cached_property
     def names(self) -> set[str]:

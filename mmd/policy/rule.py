@@ -16,6 +16,8 @@ class Rule(Struct, frozen=True):
     """`FILE:LINE`, or the option that gave it."""
     claude: str | None = None
     """Its text in a Claude Code file. Its path is then matched as in a .gitignore."""
+    as_text: bool = False
+    """Whether a `bash` pattern is a glob for a line's text, as Claude Code's `* | sh` is."""
 
     def __str__(self) -> str:
         if self.claude:

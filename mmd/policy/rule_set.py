@@ -1,5 +1,6 @@
 """The one rule matcher: strict for `allow`, and wide for `deny` and `ask`."""
 
+import fnmatch
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -55,10 +56,13 @@ class RuleSet:
             )
         return any(fnmatchcase(call.subject, rule.pattern or "") for rule in rules.patterned)
 
-    def catches(self, call: Call, *, both_changes: bool = False) -> Match | None:
+    def catches(
+        self, call: Call, *, both_changes: bool = False, in_doubt: bool = False
+    ) -> Match | None:
         """Return the `deny` or `ask` rule that matches any part of the call, a certain one first.
 
         With `both_changes`, a rule on `edit` or `write` binds both tools.
+        With `in_doubt`, a run-time value may match though the line does not name the rule's words.
         """
         if not self.rules:
             return None
@@ -69,7 +73,9 @@ class RuleSet:
         if not rules.patterned:
             return None
         if call.tool == "bash":
-            return _catch_line(rules.loose_commands, read_line(call.subject))
+            line = read_line(call.subject)
+            by_text = _catch_text(rules.as_text, line)
+            return by_text or _catch_line(rules.loose_commands, Mentions(line, in_doubt))
         if call.path:
             paths = {call.path, call.written_path or call.path}
             found = (
@@ -115,15 +121,17 @@ class _ToolRules:
     def __init__(self, rules: Sequence[Rule], folders: Folders) -> None:
         self.bare = [rule for rule in rules if rule.pattern is None]
         self.patterned = [rule for rule in rules if rule.pattern is not None]
+        self.as_text = [rule for rule in self.patterned if rule.as_text]
+        self._by_words = [rule for rule in self.patterned if not rule.as_text]
         self._folders = folders
 
     @cached_property
     def strict_commands(self) -> _ByProgram[StrictPattern]:
-        return _ByProgram((rule, StrictPattern(rule.pattern or "")) for rule in self.patterned)
+        return _ByProgram((rule, StrictPattern(rule.pattern or "")) for rule in self._by_words)
 
     @cached_property
     def loose_commands(self) -> _ByProgram[LoosePattern]:
-        return _ByProgram((rule, LoosePattern(rule.pattern or "")) for rule in self.patterned)
+        return _ByProgram((rule, LoosePattern(rule.pattern or "")) for rule in self._by_words)
 
     @cached_property
     def strict_paths(self) -> list[tuple[Rule, PathPattern]]:
@@ -141,17 +149,24 @@ def _covers_line(patterns: _ByProgram[StrictPattern], line: str) -> bool:
     )
 
 
-def _catch_line(patterns: _ByProgram[LoosePattern], line: ShellLine) -> Match | None:
+def _catch_text(rules: Sequence[Rule], line: ShellLine) -> Match | None:
+    if not rules:
+        return None
+    texts = [line.text.strip(), *map(" ".join, line.argvs)]
+    return next((Match(rule) for rule in rules if fnmatch.filter(texts, rule.pattern or "")), None)
+
+
+def _catch_line(patterns: _ByProgram[LoosePattern], mentions: Mentions) -> Match | None:
     doubtful = None
-    for match in _line_matches(patterns, line):
+    for match in _line_matches(patterns, mentions):
         if match.certain:
             return match
         doubtful = doubtful or match
     return doubtful
 
 
-def _line_matches(patterns: _ByProgram[LoosePattern], line: ShellLine) -> Iterator[Match]:
-    mentions = Mentions(line)
+def _line_matches(patterns: _ByProgram[LoosePattern], mentions: Mentions) -> Iterator[Match]:
+    line = mentions.line
     for words in line.commands:
         program = words[0].text
         candidates = patterns.candidates(program)
@@ -170,4 +185,4 @@ def _line_matches(patterns: _ByProgram[LoosePattern], line: ShellLine) -> Iterat
             Match(rule, False) for rule, pattern in patterns.all if pattern.is_named_in(mentions)
         )
     if not line.readable:
-        yield Match(patterns.all[0][0], certain=False)
+        yield from (Match(rule, certain=False) for rule, _ in patterns.all)

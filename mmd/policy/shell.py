@@ -29,6 +29,8 @@ class ShellLine(Struct, frozen=True):
     text: str
     commands: tuple[Words, ...]
     """Every command, wrappers and wrapped alike. A program is named without its folder."""
+    programs: tuple[str, ...]
+    """Each command's program as it was written."""
     certain: bool
     """False if a part is known only at run time, or cannot be read."""
     readable: bool
@@ -45,14 +47,16 @@ class ShellLine(Struct, frozen=True):
 @lru_cache(maxsize=16)  # one call's line is read for its hooks, its rules and the sandbox
 def read_line(line: str) -> ShellLine:
     if len(line) > MAX_CHARACTERS:
-        return ShellLine(line, (), certain=False, readable=False, plain=None)
+        return ShellLine(line, (), (), certain=False, readable=False, plain=None)
     script = parse(line)
     found = _Collector()
     found.add_script(script, 0)
     commands = tuple(found.commands)
     unknown = found.expands or any(word.unknown for words in commands for word in words)
     certain = found.readable and not unknown
-    return ShellLine(line, commands, certain, found.readable, _plain(line, script))
+    return ShellLine(
+        line, commands, tuple(found.programs), certain, found.readable, _plain(line, script)
+    )
 
 
 class _Collector:
@@ -60,6 +64,7 @@ class _Collector:
 
     def __init__(self) -> None:
         self.commands: list[Words] = []
+        self.programs: list[str] = []
         self.readable = True
         self.expands = False
         self._words = 0
@@ -80,6 +85,7 @@ class _Collector:
             return
         program = _program(command.words[0])
         self.commands.append((program, *command.words[1:]))
+        self.programs.append(command.words[0].text)
         for inner in inner_commands(program.text, command):
             if isinstance(inner, Command):
                 self._add_command(inner, depth + 1)
@@ -93,7 +99,7 @@ class _Collector:
             return
         self.add_script(parse(source.text), depth)
         if source.unknown:  # the value may hold more commands
-            self.commands.append((ANYTHING,))
+            self._add_command(Command([ANYTHING]), depth)
 
 
 def _program(word: Word) -> Word:

@@ -1,0 +1,141 @@
+"""The programs that an agent's files name, and the mistakes that would run the wrong one."""
+
+import os
+import re
+import shlex
+import stat
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+
+from msgspec import Struct
+
+from mmd.config.values import Agent, Hook, Origin, Policy
+from mmd.errors import ConfigError
+from mmd.policy.shell import read_line
+
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "source", ".")
+_SHELL_SHEBANG = re.compile(rb"#![^\n]*\b(?:ba|da|z|k)?sh\b")
+_CHANGES_DIRECTORY = re.compile(r"cd|pushd|-C|--(?:chdir|directory|cwd|prefix)(?:=.*)?")
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_INSPECTED_BYTES = 64 << 10
+
+
+class _Program(Struct, frozen=True):
+    """The shell line of a hook, an MCP server, a callee or an `apiKeyCommand`."""
+
+    line: str
+    origin: Origin
+    cwd: str
+    variables: Mapping[str, str]
+    """Those whose values are known now."""
+    beside_file: bool = True
+    """Whether its author may have taken paths to be relative to the file."""
+
+    def commands(self) -> Iterator[list[str]]:
+        """Yield each command as written, with the known variables and `~` expanded."""
+        line = read_line(self.line)
+        for program, words in zip(line.programs, line.commands, strict=True):
+            yield [self._expand(text) for text in (program, *(word.text for word in words[1:]))]
+
+    def _expand(self, word: str) -> str:
+        word = re.sub(r"^~(?=/)", "$HOME", word)
+        return _VARIABLE.sub(lambda found: self.variables.get(found[1] or found[2], found[0]), word)
+
+
+def check_scripts(guards: Agent | Policy, cwd: str, home: str | None) -> None:
+    """Raise `ConfigError` for a script that would not be the one meant, or could not work."""
+    for program in _programs(guards, cwd, home):
+        commands = list(program.commands())
+        moves = any(_CHANGES_DIRECTORY.fullmatch(word) for argv in commands for word in argv)
+        folders = [program.cwd, os.path.dirname(program.origin.file)] if moves else [program.cwd]
+        for argv in commands:
+            if program.beside_file and not moves:
+                _check_relative_paths(argv, program)
+            for folder in folders:
+                _check_line_ends(argv, folder, program.origin)
+
+
+def _programs(guards: Agent | Policy, cwd: str, home: str | None) -> Iterator[_Program]:
+    def program(line: str, origin: Origin, folder: str | None = None) -> _Program:
+        variables = {"MM_CONFIG_DIR": os.path.dirname(origin.file), "HOME": home or "~"}
+        return _Program(line, origin, folder or cwd, variables)
+
+    for hook in guards.hooks:
+        if hook.command:
+            yield _with_claude_terms(program(hook.command, hook.origin), hook)
+    if isinstance(guards, Policy):
+        return
+    for server in guards.mcp_servers:
+        if server.command and server.origin:
+            yield program(shlex.join([server.command, *server.args]), server.origin)
+    for callee in guards.callees.values():
+        if callee.command:
+            yield program(callee.command, callee.origin, callee.cwd)
+    if (model := guards.model) and model.api_key_command and model.origin:
+        yield program(model.api_key_command, model.origin)
+
+
+def _with_claude_terms(program: _Program, hook: Hook) -> _Program:
+    if not (claude := hook.claude):
+        return program
+    line = program.line if claude.args is None else shlex.join([program.line, *claude.args])
+    variables = {**program.variables, "CLAUDE_PROJECT_DIR": claude.project_dir or program.cwd}
+    if claude.plugin_root:
+        variables["CLAUDE_PLUGIN_ROOT"] = claude.plugin_root
+    return _Program(line, program.origin, program.cwd, variables, beside_file=False)
+
+
+def _check_relative_paths(argv: list[str], program: _Program) -> None:
+    """A relative path is the working directory's, where a stranger's file may have that name."""
+    folder = os.path.dirname(program.origin.file)
+    if folder == program.cwd:
+        return
+    for path in _possible_paths(argv):
+        if not os.path.isabs(path) and os.path.isfile(os.path.join(folder, path)):
+            clean = os.path.normpath(path)
+            raise ConfigError(
+                f"{program.origin}: {path} would be looked up in the working directory,"
+                f' {program.cwd}; write "$MM_CONFIG_DIR/{clean}" for the file beside this one'
+            )
+
+
+def _possible_paths(argv: list[str]) -> Iterator[str]:
+    if "/" in argv[0]:  # a bare name is looked up on PATH
+        yield argv[0]
+    for before, word in pairwise(argv):
+        yield word.partition("=")[2] if word.startswith("-") else word
+        if before == "-m" and "python" in argv[0]:
+            yield f"{word.replace('.', '/')}.py"
+
+
+def _check_line_ends(argv: list[str], cwd: str, origin: Origin) -> None:
+    """A shell takes a CR for part of a word, and Linux takes it for part of the `#!` line."""
+    by_shell = os.path.basename(argv[0]) in _SHELLS
+    if by_shell:
+        scripts = [word for word in argv[1:] if not word.startswith("-") and word != "pipefail"]
+    else:
+        scripts = [argv[0]] if "/" in argv[0] else []
+    for written in scripts[:1]:
+        path = os.path.normpath(os.path.join(cwd, written))
+        start = _start_of_text(path)
+        if start.startswith(_BYTE_ORDER_MARK) and not by_shell:
+            raise ConfigError(f"{origin}: {path} starts with a byte order mark; save it without")
+        is_shell = by_shell or not start.startswith(b"#!") or _SHELL_SHEBANG.match(start)
+        if b"\r\n" in (start if is_shell else start[: start.find(b"\n") + 1]):
+            raise ConfigError(
+                f"{origin}: {path} has Windows (CRLF) line ends, so it cannot work;"
+                " save it with LF line ends"
+            )
+
+
+def _start_of_text(path: str) -> bytes:
+    """Return the start of a regular text file, or nothing. A missing script fails when it runs."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return b""
+        with open(path, "rb") as file:
+            start = file.read(_INSPECTED_BYTES)
+    except (OSError, ValueError):
+        return b""
+    return b"" if b"\0" in start else start
