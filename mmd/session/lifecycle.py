@@ -5,6 +5,7 @@ import random
 import time
 from contextlib import suppress
 
+from mmd.config.scripts import check_scripts
 from mmd.config.values import Agent, Callee, Policy
 from mmd.errors import MmError
 from mmd.hooks.chain import matching
@@ -104,6 +105,8 @@ async def close(context: RunContext) -> None:
 
 
 async def _prepare(session: Session, agent: Agent, policy: Policy) -> None:
+    for guards in (agent, policy):
+        check_scripts(guards, session.process_env.cwd, session.process_env.env.get("HOME"))
     await session.services.hooks.prepare((*agent.hooks, *policy.hooks), session.tree.client.emit)
     for notice in (*agent.notices, *policy.notices):
         session.notify_once(notice)
