@@ -5,9 +5,10 @@ import os
 from mmclient import contract
 from mmclient.connection import connect
 from mmclient.failure import Failure
-from mmclient.text import inert, one_line, warn
+from mmclient.text import inert, one_line
 from mmctl.manage.output import BOLD, GREEN, RED, columns, paint, place, show, show_json, words
 from mmctl.notices import Notices
+from mmctl.stdio import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

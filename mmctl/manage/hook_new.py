@@ -8,9 +8,9 @@ import sys
 
 from mmclient import contract
 from mmclient.failure import Failure
-from mmclient.text import warn
 from mmctl.manage.files import create, require_absent, template
 from mmctl.manage.output import show
+from mmctl.stdio import warn
 
 _INTERPRETERS = {"js": "node", "py": "python3"}
 _GO_TARGET = {"GOOS": "wasip1", "GOARCH": "wasm"}

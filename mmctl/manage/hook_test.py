@@ -3,9 +3,10 @@
 import json
 
 from mmclient import contract
-from mmclient.text import inert, one_line, warn
+from mmclient.text import inert, one_line
 from mmctl.manage.check import for_each_file
 from mmctl.manage.output import GREEN, RED, paint, place, show, show_json
+from mmctl.stdio import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from mmd.config.values import RELAY_TOOL, Agent, Callee, ModelChoice, Team
 from mmd.errors import ConfigError
 from mmd.events import Chain
 from mmd.hooks.chain import Guard, Owner, guards_in_force, matching
-from mmd.inspect.harness import HookHarness, is_grantable
+from mmd.hooks.folders import can_open
+from mmd.inspect.harness import HookHarness
 from mmd.messages import Json
 from mmd.processes import Scope
 from mmd.session.model_choice import choose_model
@@ -30,11 +31,13 @@ async def survey(harness: HookHarness, team: Team) -> list[Json]:
         callers: ModelChoice | None,
         path: set[Agent],
     ) -> None:
-        guards = guards_in_force(Owner(agent, harness.place, Scope(), asyncio.Lock()), above)
-        model = await choose_model(harness.services.loader, agent, harness.place, callers=callers)
-        await harness.compile(agent.hooks)
+        guards = guards_in_force(Owner(agent, harness.process_env, Scope(), asyncio.Lock()), above)
+        model = await choose_model(
+            harness.services.loader, agent, harness.process_env, callers=callers
+        )
+        await harness.prepare(agent.hooks)
         found.append(_row(chain, agent.file) | _describe(agent, model, guards))
-        found[-1]["notices"] += _missing_folders(agent, harness.place.cwd)
+        found[-1]["notices"] += _missing_folders(agent, harness.process_env.cwd)
         if agent in path:
             found[-1]["notices"].append("it is asked in a cycle, which limits.depth ends")
             return
@@ -60,7 +63,7 @@ def _missing_folders(agent: Agent, cwd: str) -> list[str]:
     return [
         f"{hook} would fail here: it needs a folder {name} inside the working directory"
         for hook, name in needs
-        if not is_grantable(cwd, name)
+        if not can_open(cwd, name)
     ]
 
 

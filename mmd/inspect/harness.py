@@ -1,81 +1,72 @@
-"""Runs an agent's hooks outside any session, in a scratch folder: for tests and for replay."""
+"""Put events before an agent's hooks and rules outside any session, in a scratch folder."""
 
 import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import PurePath
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mmd.config.values import FILE_TOOLS, Agent, Hook
+from mmd.cache import LruCache
+from mmd.config.rules_in_force import RulesInForce, rules_in_force
+from mmd.config.values import FILE_TOOLS, RELAY_TOOL, Agent, Hook, Policy
 from mmd.errors import MmError, ToolError
 from mmd.events import Emit
-from mmd.hooks.chain import Guard, Owner, Run, Verdict
+from mmd.hooks.chain import Owner, Run, Verdict, guards_in_force
+from mmd.hooks.folders import can_open
+from mmd.hooks.ruling import Ruling, decide_after_hooks, ruling_of
 from mmd.hooks.supervisor import Supervisor
 from mmd.messages import Json
 from mmd.paths import relative_to
+from mmd.policy.call import Call
+from mmd.policy.decision import Permissions
 from mmd.processes import ProcessEnv, Scope
 from mmd.session.services import Services
 from mmd.tools.paths import resolve
+from mmd.tools.toolbox import check_arguments
+
+_DIRECTORIES_CACHED = 16
 
 
 class Trial(Struct, frozen=True):
     verdict: Verdict
+    ruling: Ruling
     failure: Run | None
     """The first hook that failed, even if `onError: continue` hid it from the verdict."""
 
 
-class _Watcher(Supervisor):
-    def __init__(self, env: ProcessEnv, payload: Json) -> None:
-        self._env = env
-        self._located = payload["tool"]["input"] if "path" in payload else None
-        self.failure: Run | None = None
-
-    def before_run(self, guard: Guard, payload: Json) -> None:
-        if "tool" in payload and payload["tool"]["input"] is not self._located:
-            _locate(payload, self._env)
-
-    def after_run(self, run: Run) -> None:
-        if run.outcome == "error":
-            self.failure = self.failure or run
-
-
-class Scratch(Struct, frozen=True):
-    services: Services
-    owner: Owner
-
-    async def run(self, payload: Json, hooks: Sequence[Hook]) -> Trial:
-        """Put an event before `hooks`, as if its session worked in the scratch folder."""
-        payload = _moved(payload, self.owner.process_env.cwd)
-        watcher = _Watcher(self.owner.process_env, payload)
-        owner = replace(self.owner, lock=asyncio.Lock())  # the caller decides what may overlap
-        guards = [Guard(hook, owner) for hook in hooks]
-        verdict = await self.services.hooks.dispatch(payload, guards, watcher)
-        return Trial(verdict, watcher.failure)
-
-
 class HookHarness(Struct, frozen=True):
     services: Services
-    place: ProcessEnv
-    """The client's, where the real `read` folders are."""
+    process_env: ProcessEnv
+    """The client's. The real `read` folders are in its directory."""
     emit: Emit
 
-    async def compile(self, hooks: Sequence[Hook]) -> None:
+    async def policy_for(self, agent: Agent) -> Policy:
+        """Return the policy, less the hooks that `agent` has because it is a policy file itself."""
+        policy = await self.services.loader.policy(self.process_env.env)
+        if agent.file not in [os.path.realpath(file) for file in policy.files]:
+            return policy
+        own = {hook.declaration for hook in agent.hooks}
+        return replace(policy, hooks=tuple(h for h in policy.hooks if h.declaration not in own))
+
+    async def prepare(self, hooks: Iterable[Hook]) -> None:
         await self.services.hooks.prepare(hooks, self.emit)
 
     @asynccontextmanager
-    async def scratch(self, agent: Agent, hooks: Sequence[Hook]) -> AsyncIterator[Scratch]:
-        """A new folder, with copies of the `read` folders of `hooks` and empty `write` ones."""
-        scope, folder = Scope(), os.path.realpath(tempfile.mkdtemp(prefix="mm-hooks-"))
-        owner = Owner(agent, replace(self.place, cwd=folder), scope, asyncio.Lock())
+    async def scratch(self, agent: Agent, policy: Policy) -> AsyncIterator["Scratch"]:
+        """Yield a new folder, with copies of the hooks' `read` folders and empty `write` ones."""
+        scope = Scope()
+        folder = os.path.realpath(tempfile.mkdtemp(prefix="mm-hooks-"))
+        owner = Owner(agent, replace(self.process_env, cwd=folder), scope, asyncio.Lock())
+        hooks = (*agent.hooks, *policy.hooks)
         try:
             if any(hook.read or hook.write for hook in hooks):
-                await asyncio.to_thread(_furnish, folder, self.place.cwd, hooks)
-            yield Scratch(self.services, owner)
+                await asyncio.to_thread(_make_folders, folder, self.process_env.cwd, hooks)
+            yield Scratch(self, owner, policy)
         finally:
             scope.close()
             try:
@@ -84,24 +75,96 @@ class HookHarness(Struct, frozen=True):
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
+class Scratch:
+    """Hooks work in this folder. Rules judge a call in the directory that it came from."""
+
+    def __init__(self, harness: HookHarness, owner: Owner, policy: Policy) -> None:
+        self.folder = owner.process_env.cwd
+        self._harness = harness
+        self._owner = owner
+        self._policy = policy
+        self._rules: LruCache[str, RulesInForce] = LruCache(_DIRECTORIES_CACHED)
+
+    async def run(self, payload: Json, *, in_callee: bool = False) -> Trial:
+        """Try one event. An event of a callee meets only the hooks that it would inherit."""
+        cwd = payload["cwd"]
+        owner = replace(self._owner, lock=asyncio.Lock())  # the caller decides what may overlap
+        guards = guards_in_force(owner, policy=self._policy.hooks)
+        if in_callee:
+            guards = [guard for guard in guards if guard.hook.inherit or guard.from_policy]
+        payload = _moved(payload, self.folder)
+        watcher = _Watcher(owner.process_env, payload)
+        verdict = await self._harness.services.hooks.dispatch(payload, guards, watcher)
+        if bad := watcher.bad_rewrite:
+            return Trial(verdict, Ruling("error", bad.guard.hook.name, bad.reason), bad)
+        decision = None
+        if verdict.event.name == "preToolCall":
+            call = _call_of(_moved(payload, cwd))
+            decision = await decide_after_hooks(call, self._permissions(cwd), verdict)
+        return Trial(verdict, ruling_of(verdict, decision), watcher.failure)
+
+    def _permissions(self, cwd: str) -> Permissions:
+        if not (rules := self._rules.get(cwd)):
+            env = self._harness.process_env.env
+            rules = rules_in_force(self._owner.agent, self._policy, cwd, env)
+            self._rules.put(cwd, rules)
+        return Permissions(ask=rules.ask, deny=rules.deny, yolo=True)
+
+
+class _Watcher(Supervisor):
+    """Does for a call what its tool would: finds its path, and checks each rewrite."""
+
+    def __init__(self, env: ProcessEnv, payload: Json) -> None:
+        self._env = env
+        self._payload = payload
+        self._arguments = payload.get("tool", {}).get("input")
+        self.failure: Run | None = None
+        self.bad_rewrite: Run | None = None
+        if "tool" in payload and "path" not in payload:
+            self._locate()
+
+    def after_run(self, run: Run) -> None:
+        if run.outcome == "error":
+            self.failure = self.failure or run
+        tool = self._payload.get("tool")
+        if not tool or tool["input"] is self._arguments:
+            return
+        self._arguments = tool["input"]
+        self._locate()
+        try:
+            check_arguments(tool["name"], tool["input"])
+        except ToolError as error:
+            reason = f"rewrote the input to arguments that {tool['name']} refuses: {error}"
+            self.bad_rewrite = self.bad_rewrite or replace(run, outcome="error", reason=reason)
+
+    def _locate(self) -> None:
+        tool = self._payload["tool"]
+        written = tool["input"].get("path")
+        if tool["name"] in FILE_TOOLS and isinstance(written, str):
+            with suppress(ToolError):
+                self._payload["path"] = resolve(written, self._env)
+
+
 def _moved(payload: Json, folder: str) -> Json:
-    """A file that lay inside the event's own directory lies inside the new one."""
+    """Return the event as if it came from `folder`. A file inside its directory moves along."""
     moved = payload | {"cwd": folder}
-    if {"cwd", "path"} <= payload.keys() and (rest := relative_to(payload["cwd"], payload["path"])):
+    if "path" in payload and (rest := relative_to(payload["cwd"], payload["path"])):
         moved["path"] = os.path.join(folder, rest)
     return moved
 
 
-def _locate(payload: Json, place: ProcessEnv) -> None:
-    """Give a file tool's call the `path` that a session would."""
-    written = payload["tool"]["input"].get("path")
-    if payload["tool"]["name"] in FILE_TOOLS and isinstance(written, str):
-        with suppress(ToolError):
-            payload["path"] = resolve(written, place)
+def _call_of(payload: Json) -> Call:
+    name = payload["tool"]["name"]
+    key = {"bash": "command", RELAY_TOOL: "agent"}.get(name, "path" if name in FILE_TOOLS else "")
+    subject = str(payload["tool"]["input"].get(key, ""))
+    if "path" not in payload:
+        return Call(name, subject)
+    written_path = os.path.normpath(os.path.join(payload["cwd"], subject))
+    return Call(name, subject, payload["path"], written_path)
 
 
-def _furnish(scratch: str, real: str, hooks: Sequence[Hook]) -> None:
-    """A `read` folder that a session could not grant is left out, so that its hook fails too."""
+def _make_folders(scratch: str, real: str, hooks: Sequence[Hook]) -> None:
+    """Leave out a `read` folder that a session could not open, so that its hook fails here too."""
     real = os.path.realpath(real)
     read = {name for hook in hooks for name in hook.read}
     write = {name for hook in hooks for name in hook.write}
@@ -115,15 +178,10 @@ def _furnish(scratch: str, real: str, hooks: Sequence[Hook]) -> None:
         for name in write:
             os.makedirs(os.path.join(scratch, name), exist_ok=True)
         for name in read:
-            source, target = os.path.join(real, name), os.path.join(scratch, name)
             is_outermost = read.isdisjoint(map(str, PurePath(name).parents))
-            if is_outermost and is_grantable(real, name):
+            if is_outermost and can_open(real, name):
+                source = os.path.join(real, name)
+                target = os.path.join(scratch, name)
                 shutil.copytree(source, target, symlinks=True, ignore=ignore, dirs_exist_ok=True)
     except OSError as error:
         raise MmError(f"cannot copy the hooks' folders: {error}") from error
-
-
-def is_grantable(cwd: str, name: str) -> bool:
-    """Whether `name` is a folder strictly inside `cwd`, once links are resolved."""
-    folder = os.path.realpath(os.path.join(cwd, name))
-    return os.path.isdir(folder) and bool(relative_to(os.path.realpath(cwd), folder))

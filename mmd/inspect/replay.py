@@ -1,4 +1,4 @@
-"""Runs today's guards over stored calls and relays, to show what they would decide otherwise."""
+"""Run a file's hooks and rules over stored calls and relays, and list the new decisions."""
 
 import asyncio
 import time
@@ -8,11 +8,13 @@ from contextlib import aclosing
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from mmd.config.hook_events import EVENTS, Outcome
 from mmd.config.values import Agent
 from mmd.events import Progress
-from mmd.hooks.chain import Run, subject_of
+from mmd.hooks.chain import subject_of
+from mmd.hooks.ruling import Ruling
 from mmd.inspect.harness import HookHarness, Trial
 from mmd.messages import Json, excerpt
 from mmd.store.records import GuardedEvent
@@ -31,31 +33,34 @@ async def replay(
     with_scripts: bool,
     report: Callable[[Json], Awaitable[None]],
 ) -> Json:
-    relevant = [hook for hook in agent.hooks if hook.event in _REPLAYED]
-    hooks = [hook for hook in relevant if hook.module or with_scripts]
+    """Report each event that would now be decided differently, and return the totals."""
+    policy = await harness.policy_for(agent)
+    relevant = [hook for hook in (*agent.hooks, *policy.hooks) if hook.event in _REPLAYED]
+    hooks = [hook for hook in relevant if with_scripts or not hook.command]
     skipped = {hook.name: None for hook in relevant if hook not in hooks}
-    handed_down = [hook for hook in hooks if hook.inherit]
-    await harness.compile(hooks)
+    agent = replace(agent, hooks=tuple(hook for hook in agent.hooks if hook in hooks))
+    policy = replace(policy, hooks=tuple(hook for hook in policy.hooks if hook in hooks))
+    await harness.prepare(hooks)
     total, events = await harness.services.archive.guarded_events(since)
-    done, different, failed, shown = 0, 0, 0, time.monotonic()
-    # Modules that write nothing cannot tell in which order they ran.
-    independent = all(hook.module and not hook.write for hook in hooks)
+    done = different = failed = 0
+    shown = time.monotonic()
+    # Isolated hooks that write nothing cannot tell in which order they ran.
+    independent = not any(hook.command or hook.write for hook in hooks)
 
     async def try_on(event: GuardedEvent) -> tuple[GuardedEvent, str, Trial]:
         summary = _summary(event.payload)  # before any hook rewrites it
-        below = "asked" in event.payload and event.payload["agent"] != agent.name
-        return event, summary, await scratch.run(event.payload, handed_down if below else hooks)
+        in_callee = "asked" in event.payload and event.payload["agent"] != agent.name
+        return event, summary, await scratch.run(event.payload, in_callee=in_callee)
 
     async with (
-        harness.scratch(agent, hooks) as scratch,
+        harness.scratch(agent, policy) as scratch,
         aclosing(_in_order(try_on, events, _AT_ONCE if independent else 1)) as trials,
     ):
         async for event, summary, trial in trials:
-            run = _telling_run(trial)
-            now = run.outcome if run else "pass"
-            if _differs(event, now, event.decided_by in skipped):
+            ruling = _ruling_to_show(trial)
+            if _differs(event, ruling.outcome, event.decided_by in skipped):
                 different += 1
-                await report(_difference(event, run) | {"now": now, "summary": summary})
+                await report(_difference(event, ruling, summary))
             failed += trial.failure is not None
             done += 1
             if time.monotonic() - shown > _SECONDS_BETWEEN_PROGRESS:
@@ -83,14 +88,15 @@ async def _in_order(
             task.cancel()
 
 
-def _telling_run(trial: Trial) -> Run | None:
-    """A refusal, else a failure that a later hook's reply would hide, else the chain's decider."""
-    verdict = trial.verdict
-    return verdict.decisive if verdict.refusal else trial.failure or verdict.decisive
+def _ruling_to_show(trial: Trial) -> Ruling:
+    """Put a failure before anything but a refusal, since a later hook's reply would hide it."""
+    if (failure := trial.failure) and not (trial.verdict.refusal or trial.ruling.outcome == "deny"):
+        return Ruling("error", failure.guard.hook.name, failure.reason)
+    return trial.ruling
 
 
 def _differs(event: GuardedEvent, outcome: Outcome, decider_skipped: bool) -> bool:
-    # What was rewritten is stored as rewritten, so it has only to pass now.
+    # An event is stored after its rewrite, so the same hooks would now let it pass.
     was = "pass" if event.outcome in ("rewrite", "context") else event.outcome
     now = "pass" if outcome == "context" else outcome
     return was != now and not (decider_skipped and now == "pass")
@@ -104,7 +110,7 @@ def _summary(payload: Json) -> str:
     return excerpt(main if isinstance(main, str) else msgspec.json.encode(arguments).decode())
 
 
-def _difference(event: GuardedEvent, run: Run | None) -> Json:
+def _difference(event: GuardedEvent, ruling: Ruling, summary: str) -> Json:
     payload = event.payload
     return {
         "sessionId": payload["sessionId"],
@@ -113,6 +119,8 @@ def _difference(event: GuardedEvent, run: Run | None) -> Json:
         "event": payload["event"],
         "subject": subject_of(EVENTS[payload["event"]], payload),
         "was": event.outcome,
-        "hook": run.guard.hook.name if run else event.decided_by,
-        "reason": (run and run.reason) or None,
+        "now": ruling.outcome,
+        "summary": summary,
+        "hook": ruling.decided_by or event.decided_by,
+        "reason": ruling.reason or None,
     }

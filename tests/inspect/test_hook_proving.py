@@ -58,12 +58,12 @@ def test_no_model_no_tool_and_no_real_log(mm, model):
 
 def test_a_file_tool_gets_its_path_and_a_new_one_after_a_rewrite(mm):
     move = mm.hook("move", {"input": {"path": "~/moved"}})
-    cases = [case("read", "rewrite", path="a/../b.txt"), case("bash", "rewrite", command="ls")]
+    cases = [case("read", "rewrite", path="a/../b.txt"), case("db__get", "rewrite", key="a")]
     mm.ctl("hook", "test", guards(mm, move, mm.hook("last"), cases=cases), status=0)
-    (first, of_bash), (second, _) = mm.hook_inputs("move"), mm.hook_inputs("last")
+    (first, of_mcp), (second, _) = mm.hook_inputs("move"), mm.hook_inputs("last")
     assert first["path"] == f"{first['cwd']}/b.txt"
     assert second["path"] == f"{mm.env['HOME']}/moved"
-    assert "path" not in of_bash
+    assert "path" not in of_mcp
 
 
 def test_a_case_may_give_the_path_that_a_link_leads_to(mm):
@@ -165,3 +165,88 @@ def test_check_cuts_a_tree_that_is_too_large_to_list(mm):
         mm.write(f"{number}.yaml", f"mmConfigs: {{next: {{path: {number + 1}.yaml}}}}")
     [report] = json.loads(mm.ctl("check", "0.yaml", "--json", status=0).stdout)["files"]
     assert report["agents"][0]["notices"] == ["only 500 agents are listed"]
+
+
+def test_a_rewrite_that_the_tool_would_refuse_fails_the_case(mm):
+    typo = mm.hook("typo", {"input": {"cmd": "ls"}})
+    for expect in ("rewrite", {"input": {"cmd": "ls"}}):
+        file = guards(mm, typo, cases=[case(expect=expect, command="ls")])
+        shown = mm.ctl("hook", "test", file, status=1).stdout
+        assert "decided by typo: rewrote the input to arguments that bash refuses" in shown
+
+
+def test_a_case_brings_its_files(mm):
+    mm.write("rules/words", "copied")
+    show = mm.hook("show", code="reply = {'context': open('rules/words').read()}")
+    cases = [
+        case(expect={"context": "written"}) | {"files": {"rules/words": "written"}},
+        case(expect={"context": "copied"}) | {"files": ["rules"]},
+        case(expect={"context": "copied"}) | {"files": ["rules/words"]},
+        case(expect="error"),
+    ]
+    mm.ctl("hook", "test", guards(mm, show, cases=cases), status=0)
+    missing = guards(mm, show, cases=[case() | {"files": ["absent"]}])
+    assert "cannot bring the case's files" in mm.ctl("hook", "test", missing, status=2).stderr
+
+
+def test_the_files_of_a_case_never_replace_real_ones(mm):
+    real = mm.write("notes", "real")
+    (mm.cwd / "rules").mkdir()
+    (mm.cwd / "rules/link").symlink_to(real)
+    cases = [case() | {"files": {"rules/link": "new"}}]
+    mm.ctl("hook", "test", guards(mm, wasm(mm, PASS, read=["rules"]), cases=cases), status=2)
+    assert real.read_text() == "real"
+
+
+def test_cases_go_through_rules_after_the_hooks(mm):
+    code = "if event['tool']['input'] == {'command': 'ship'}: reply = SHIP"
+    hook = mm.hook("ship", code=code.replace("SHIP", "{'input': {'command': 'git push -f'}}"))
+    rules = {
+        "deny": ["bash(git push -f)", "read(customers/*)", f"edit({mm.cwd}/a.lock)", "db__drop*"],
+        "ask": ["bash(git reset --hard)", "ask_agent(expert)"],
+    }
+    cases = [
+        case(expect={"outcome": "deny", "hook": "bash(git push -f)"}, command="sudo git push -uf"),
+        case(expect="deny", command="ship"),
+        case(expect="ask", command="git push $flags"),
+        case(expect="ask", command="git reset HEAD --hard"),
+        case(command="git push"),
+        case("read", "deny", path="./customers/list"),
+        case("read", path="customers.md"),
+        case("write", "deny", path="a.lock"),
+        case("db__drop_table", "deny"),
+        case("ask_agent", "ask", agent="expert"),
+    ]
+    callees = {"expert": {"path": mm.agent("expert")}}
+    keys = {"hooks": {"preToolCall": [hook]}, "hookTests": cases, "mmConfigs": callees}
+    keys["mcpServers"] = {"db": {"command": "true"}}
+    mm.ctl("hook", "test", mm.agent(**keys, **rules), status=0)
+
+
+def test_the_policy_is_tested_last_and_a_shipped_guard_alone(mm):
+    hooks = {"preToolCall": [mm.hook("last", {"context": "policy"})]}
+    own = [case(expect={"context": "policy"}, command="ls")]
+    policy = {"hooks": hooks, "deny": ["bash(rm)"], "hookTests": own}
+    policy_file = mm.write(mm.home / "config/policy.yaml", json.dumps(policy))
+    hooks = {
+        "preToolCall": [mm.hook("first", {"context": "own"})],
+        "postToolCall": [mm.hook("blank", {"output": ""})],
+    }
+    cases = [
+        case(expect={"context": "own\n\npolicy"}, command="ls"),
+        case(expect="deny", command="rm a"),
+    ]
+    agent = mm.agent(include=["mm:secrets"], hooks=hooks, hookTests=cases)
+    mm.ctl("hook", "test", agent, policy_file, status=0)
+
+
+def test_replay_shows_what_a_rule_changes_and_no_more(mm, model):
+    model.say(calls(call("bash", command="rm -f a"), call("write", path="a/b", content="")), "Ok.")
+    old = mm.agent(yolo=True, deny=["bash(rm)"])
+    mm.run(old, "-p", "Work.", status=0)
+    assert replay(mm, old)["different"] == 0
+    found = replay(mm, mm.agent("new", ask=["write(a/*)"]))["differences"]
+    assert [(change["was"], change["now"], change["hook"]) for change in found] == [
+        ("deny", "pass", "bash(rm)"),
+        ("pass", "ask", "write(a/*)"),
+    ]
