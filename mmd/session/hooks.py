@@ -9,8 +9,10 @@ from mmd.config.hook_events import EVENTS
 from mmd.errors import Halted, Refused
 from mmd.events import HookRan
 from mmd.hooks.chain import Guard, Run, Verdict, subject_of
+from mmd.hooks.ruling import ruling_of
 from mmd.hooks.supervisor import Supervisor
 from mmd.messages import Json, Message
+from mmd.policy.decision import Decision
 from mmd.session.context import RunContext
 from mmd.session.report import HookRecord
 from mmd.store.records import GuardedEvent, Span
@@ -122,7 +124,9 @@ def raise_if_refused(verdict: Verdict, consequence: str) -> None:
         raise kind(f"{consequence}: {verdict.refusal}")
 
 
-def keep_for_replay(context: RunContext, verdict: Verdict) -> None:
-    decided_by = verdict.decisive.guard.hook.name if verdict.decisive else None
-    event = GuardedEvent(verdict.payload, verdict.outcome, decided_by, time.time())
+def keep_for_replay(
+    context: RunContext, verdict: Verdict, decision: Decision | None = None
+) -> None:
+    ruling = ruling_of(verdict, decision)
+    event = GuardedEvent(verdict.payload, ruling.outcome, ruling.decided_by, time.time())
     context.session.journal.add_event(event)

@@ -1,16 +1,15 @@
 """Applies `decide()` to a session's calls, and puts those that need it to the user."""
 
-import asyncio
 import time
 from collections.abc import Callable
 
 from mmd.errors import MmError, Refused
 from mmd.events import CallView
 from mmd.hooks.chain import Verdict
+from mmd.hooks.ruling import decide_after_hooks
 from mmd.messages import excerpt, join
 from mmd.policy.call import RELAY_TOOL, Call
-from mmd.policy.decision import ApprovedBy, Ask, HookSay, Permissions, Refuse, Run, decide
-from mmd.policy.shell import QUICK_CHARACTERS
+from mmd.policy.decision import ApprovedBy, Ask, Decision, Permissions, Refuse, Run
 from mmd.session.client import Approval, ApprovalReply
 from mmd.session.context import RunContext
 from mmd.session.state import Session
@@ -24,8 +23,8 @@ class Declined(MmError):
         self.reason = reason
 
 
-async def decide_call(session: Session, call: Call, verdict: Verdict | None = None) -> Run | Ask:
-    """Decide a call that its hooks have seen. Raises `Refused`."""
+async def decide_call(session: Session, call: Call, verdict: Verdict | None = None) -> Decision:
+    """Decide a call that its hooks have seen."""
     rules, tree = session.rules, session.tree
     permissions = Permissions(
         allow=rules.allow,
@@ -36,22 +35,14 @@ async def decide_call(session: Session, call: Call, verdict: Verdict | None = No
         grants=tree.grants,
         agent=session.agent.file,
     )
-    if len(call.subject) > QUICK_CHARACTERS:
-        decision = await asyncio.to_thread(decide, call, permissions, _hook_say(verdict))
-    else:
-        decision = decide(call, permissions, _hook_say(verdict))
+    return await decide_after_hooks(call, permissions, verdict)
+
+
+def unless_refused(call: Call, decision: Decision) -> Run | Ask:
+    """Return the decision, or raise `Refused` if it is a refusal."""
     if isinstance(decision, Refuse):
         raise Refused(f"{call.tool} was not run: {decision.reason}")
     return decision
-
-
-def _hook_say(verdict: Verdict | None) -> HookSay:
-    if not (verdict and verdict.decisive):
-        return HookSay()
-    if verdict.refusal:
-        return HookSay("deny", verdict.refusal)
-    run = verdict.decisive
-    return HookSay(run.outcome, run.reason or f"{run.guard.hook.name} asks for approval")
 
 
 async def require_approval(
@@ -72,7 +63,7 @@ async def require_nested_relay(context: RunContext, callee: str) -> None:
     The command itself was approved, so a relay that no such rule matches needs no more.
     """
     call = Call(RELAY_TOOL, callee)
-    decision = await decide_call(context.session, call)
+    decision = unless_refused(call, await decide_call(context.session, call))
     if isinstance(decision, Ask) and decision.rule:
         view = CallView(f"ask {callee}", "think")
         await _ask_about(context, f"relay-{context.span.number}", call, view, decision)

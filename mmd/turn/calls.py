@@ -17,7 +17,7 @@ from mmd.session.hooks import keep_for_replay, raise_if_refused, run_hooks
 from mmd.session.inbox import Superseded
 from mmd.session.state import RequestPrefix
 from mmd.tools.base import Action, Invocation, Output, Tool
-from mmd.turn.approvals import Declined, decide_call, require_approval
+from mmd.turn.approvals import Declined, decide_call, require_approval, unless_refused
 from mmd.turn.attachments import attachments_field, kept_images
 from mmd.turn.repeats import RepeatedFailures
 
@@ -148,14 +148,15 @@ class CallRun:
         context, call = self._context, self._call
         action, verdict = await self._run_pre_hooks(tool)
         described = verdict.payload["tool"]
-        keep_for_replay(context, verdict)
+        assert action.call
+        decision = await decide_call(context.session, action.call, verdict)
+        keep_for_replay(context, verdict, decision)
         self._hook_context = verdict.context
         self._view = CallView(action.title, action.kind, described["input"], action.path)
         context.span.audit.input = described["input"]
         context.describe_span(action.title)
         raise_if_refused(verdict, f"{call.name} was not run")
-        assert action.call
-        decision = await decide_call(context.session, action.call, verdict)
+        decision = unless_refused(action.call, decision)
         if action.preview:
             self._view = replace(self._view, diff=await action.preview())
         self._announce()
