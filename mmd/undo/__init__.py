@@ -1,0 +1,1 @@
+"""Records what a question changes in a project, and takes it back."""

@@ -1,0 +1,286 @@
+"""Takes a snapshot. It lists the whole project first, then keeps the contents that are new."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from mmd.errors import MmError
+from mmd.undo import disk, git
+from mmd.undo.contents import Borrowed, Copies
+from mmd.undo.disk import CTIME, MAX_FILE_BYTES, MODE, SIZE, Stamp
+from mmd.undo.patterns import MAX_PATTERN_FILE_BYTES
+from mmd.undo.repository import Repository
+from mmd.undo.rules import Rules
+from mmd.undo.snapshot import Entries, Entry, Folder, Kind, Snapshot
+
+MAX_NAMES = 500_000
+MAX_DEPTH = 100
+MAX_COPIED_BYTES = 512 << 20
+_WORTH_BORROWING_FILES = 200
+_WORTH_BORROWING_BYTES = 4 << 20
+_SECOND = 10**9
+_CLOCK_TICK = _SECOND // 50
+_KEPT_TYPES = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
+
+
+class Stopped(Exception):
+    """The scan is no longer wanted."""
+
+
+class Project(Struct, frozen=True):
+    root: bytes
+    env: Mapping[str, str] = {}
+    """The user's, in which git's global ignores are found."""
+    skipped: frozenset[bytes] = frozenset()
+    """Folders that are mm's own, by their paths in the project."""
+
+
+class _Wanted(NamedTuple):
+    """A file whose content is not kept yet."""
+
+    prefix: bytes
+    name: bytes
+    entry: Entry
+
+
+class Scan:
+    """`previous` spares work. With `before`, what it left out is left out again, and no more."""
+
+    def __init__(
+        self,
+        project: Project,
+        copies: Copies,
+        borrowed: Borrowed,
+        previous: Snapshot,
+        before: Snapshot | None,
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self._project = project
+        self._copies = copies
+        self._borrowed = borrowed
+        self._pool = ThreadPoolExecutor()
+        self._loan: Future[dict[bytes, int]] | None = None
+        self._previous = previous
+        self._before = before
+        self._should_stop = should_stop
+        self._started = time.time_ns()
+        # A question that fills the project to its limit must not make itself impossible to undo.
+        self._allowance = 2 if before else 1
+        self._names = 0
+        self._top_repository: Repository | None = None
+        self._folders: dict[bytes, Folder] = {}
+        self._drafts: dict[bytes, Entries] = {}
+        self._wanted: list[_Wanted] = []
+
+    def run(self) -> Snapshot:
+        if self._before and not os.path.lexists(self._project.root):
+            return Snapshot(os.urandom(8), {b"": Folder()})
+        with disk.closing(disk.open_root(self._project.root)) as root, self._pool:
+            self._visit(root, b"", Rules())
+            if self._loan:
+                self._take_loan(self._loan.result())
+            self._copy(root)
+        self._copies.commit()
+        for prefix, entries in self._drafts.items():
+            _seal(self._folders[prefix], entries)
+        refs = self._top_repository.refs() if self._top_repository else {}
+        if (self._folders, refs) == (self._previous.folders, self._previous.refs):
+            return self._previous
+        return Snapshot(os.urandom(8), self._folders, refs)
+
+    def _check_stop(self) -> None:
+        if self._should_stop():
+            raise Stopped
+
+    # Listing.
+
+    def _visit(self, descriptor: int, prefix: bytes, rules: Rules) -> None:
+        self._check_stop()
+        names = os.listdir(descriptor)
+        self._names += len(names)
+        if self._names > MAX_NAMES * self._allowance:
+            raise MmError(f"the project has more than {MAX_NAMES:,} files that git does not ignore")
+        stamps = _stamps(descriptor, names)
+        folder = Folder(_signature(stamps))
+        rules = self._rules_in(descriptor, prefix, names, folder, rules)
+        previous = self._previous.folder(prefix)
+        if previous.signature == folder.signature and self._same_rules(prefix, previous, folder):
+            folder = previous
+        else:
+            entries = self._drafts[prefix] = self._classify(prefix, stamps, rules)
+            folder.subfolders = [name for name in entries if entries[name].kind is Kind.FOLDER]
+        self._folders[prefix] = folder
+        for name in folder.subfolders:
+            path = prefix + name + b"/"
+            if path.count(b"/") <= MAX_DEPTH:
+                with (
+                    suppress(PermissionError, FileNotFoundError, NotADirectoryError),
+                    disk.closing(disk.open_folder(descriptor, name)) as subfolder,
+                ):
+                    self._visit(subfolder, path, rules.below(prefix, name))
+
+    def _same_rules(self, prefix: bytes, previous: Folder, folder: Folder) -> bool:
+        if self._before and previous.rules_key == self._before.folder(prefix).rules_key:
+            return True
+        return (previous.rules_key, previous.excludes) == (folder.rules_key, folder.excludes)
+
+    def _rules_in(
+        self, descriptor: int, prefix: bytes, names: list[str], folder: Folder, rules: Rules
+    ) -> Rules:
+        """Return a folder's rules, and note in `folder` what they were made of."""
+
+        def read(name: str) -> bytes:
+            if name not in names:
+                return b""
+            return disk.read_or_empty(name.encode(), descriptor, MAX_PATTERN_FILE_BYTES)
+
+        folder.gitignore = read(".gitignore")
+        repository = None
+        if ".git" in names:
+            repository = Repository(os.path.join(self._project.root, prefix), prefix)
+            folder.excludes = git.user_ignores(self._project.env)
+            folder.excludes += b"\n" + repository.info(b"exclude")
+            if not prefix:
+                self._top_repository = repository
+        source = self._before.folder(prefix) if self._before else folder
+        if source.excludes is not None:
+            rules = Rules().with_ignores(prefix, source.excludes)
+        rules = rules.with_ignores(prefix, source.gitignore)
+        if self._before:
+            folder.rules_key = self._before.id  # nothing else decides
+            return rules
+        if repository:
+            repository.read_index()
+            if not prefix:
+                self._start_borrowing(repository)
+            rules = msgspec.structs.replace(rules, repository=repository)
+            rules = rules.with_attributes(prefix, repository.info(b"attributes"))
+        if attributes := read(".gitattributes"):
+            rules = rules.with_attributes(prefix, attributes)
+        folder.rules_key = rules.key_with(rules.tracked(prefix))
+        return rules
+
+    def _classify(self, prefix: bytes, stamps: dict[str, Stamp], rules: Rules) -> Entries:
+        previous = self._previous.folder(prefix).entries()
+        before = self._before.folder(prefix).entries() if self._before else {}
+        tracked = rules.tracked(prefix)
+        lender = rules.repository if self._loan else None
+        entries: Entries = {}
+        for text, stamp in stamps.items():
+            name, file_type = os.fsencode(text), stat.S_IFMT(stamp[MODE])
+            if file_type not in _KEPT_TYPES:
+                continue
+            indexed = tracked.get(name)
+            known = previous.get(name)
+            if file_type == stat.S_IFDIR and prefix + name in self._project.skipped:
+                entries[name] = Entry(Kind.IGNORED, stamp)
+            elif indexed is None and (
+                reason := rules.reason(prefix, name, stamp, before.get(name))
+            ):
+                entries[name] = Entry(reason, stamp)
+            elif file_type == stat.S_IFDIR:
+                entries[name] = Entry(Kind.FOLDER, stamp)
+            elif known and known.digest and known.settled and known.stamp == stamp:
+                entries[name] = known
+            else:
+                entry = entries[name] = Entry(Kind.TOO_LARGE, stamp)
+                if stamp[SIZE] <= MAX_FILE_BYTES and not _left_for_size(before.get(name), stamp):
+                    self._wanted.append(_Wanted(prefix, name, entry))
+                    if lender and indexed and not rules.filtered.match(prefix, name):
+                        entry.digest = lender.unchanged_digest(indexed, stamp) or b""
+        return entries
+
+    # Keeping contents.
+
+    def _start_borrowing(self, repository: Repository) -> None:
+        """Borrow while the listing goes on. Only a first scan does: later ones find little new."""
+        if self._previous.id:
+            return
+        sizes = repository.sizes()
+        if len(sizes) > _WORTH_BORROWING_FILES or sum(sizes.values()) > _WORTH_BORROWING_BYTES:
+            self._loan = self._pool.submit(self._borrowed.borrow, repository.objects, list(sizes))
+
+    def _take_loan(self, held: Mapping[bytes, int]) -> None:
+        for _, _, entry in self._wanted:
+            # Another size means that git converted the file, as it does with line ends.
+            if held.get(entry.digest) == entry.stamp[SIZE]:
+                entry.kind = Kind.BORROWED
+            else:
+                entry.digest = b""
+        self._wanted = [wanted for wanted in self._wanted if not wanted.entry.digest]
+
+    def _copy(self, root: int) -> None:
+        for prefix, files in self._within_budget().items():
+            try:
+                folder = disk.open_folder(root, prefix)
+            except OSError:
+                for wanted in files:
+                    wanted.entry.kind = Kind.UNREADABLE
+                continue
+            with disk.closing(folder):
+                for _, name, entry in files:
+                    self._check_stop()
+                    self._copy_file(folder, name, entry)
+
+    def _within_budget(self) -> dict[bytes, list[_Wanted]]:
+        """Choose the files to copy, the smallest first, and group them by folder."""
+        room = MAX_COPIED_BYTES * self._allowance
+        room -= sum(folder.copied_bytes for folder in self._folders.values())
+        room -= sum(map(_copied_bytes, self._drafts.values()))
+        chosen: dict[bytes, list[_Wanted]] = {}
+        for wanted in sorted(self._wanted, key=lambda wanted: wanted.entry.stamp[SIZE]):
+            if (room := room - wanted.entry.stamp[SIZE]) >= 0:
+                chosen.setdefault(wanted.prefix, []).append(wanted)
+        return chosen
+
+    def _copy_file(self, folder: int, name: bytes, entry: Entry) -> None:
+        try:
+            entry.stamp, content = disk.read_entry(name, folder, entry.stamp)
+        except OSError:
+            entry.kind = Kind.UNREADABLE
+            return
+        entry.kind = Kind.COPIED
+        entry.digest = self._copies.add(content)
+        changed = entry.stamp[CTIME]
+        resolution = _CLOCK_TICK if changed % _SECOND else 2 * _SECOND
+        entry.settled = changed + resolution < self._started
+
+
+def _stamps(folder: int, names: list[str]) -> dict[str, Stamp]:
+    stamps = {}
+    for name in names:
+        try:
+            stamps[name] = disk.stamp_of(os.lstat(name, dir_fd=folder))
+        except FileNotFoundError:
+            continue
+    stamps.pop(".git", None)
+    return stamps
+
+
+def _signature(stamps: dict[str, Stamp]) -> bytes:
+    listing = os.fsencode("/".join(stamps)) + msgspec.msgpack.encode(list(stamps.values()))
+    return hashlib.sha1(listing, usedforsecurity=False).digest()
+
+
+def _left_for_size(before: Entry | None, stamp: Stamp) -> bool:
+    return before is not None and before.kind is Kind.TOO_LARGE and before.stamp == stamp
+
+
+def _copied_bytes(entries: Entries) -> int:
+    return sum(entry.stamp[SIZE] for entry in entries.values() if entry.kind is Kind.COPIED)
+
+
+def _seal(folder: Folder, entries: Entries) -> None:
+    folder.encoded = msgspec.msgpack.encode(entries)
+    folder.copied_bytes = _copied_bytes(entries)
+    folder.too_large = [name for name in entries if entries[name].kind is Kind.TOO_LARGE]
+    if not all(entry.settled for entry in entries.values()):
+        folder.signature = b""

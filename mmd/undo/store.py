@@ -1,0 +1,179 @@
+"""The undo store: every session's records, and every project's vault. Its methods block."""
+
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from mmd.paths import is_within
+from mmd.undo import patch, restore
+from mmd.undo.changes import Comparison, moved_refs
+from mmd.undo.disk import CTIME
+from mmd.undo.records import Record, RecordFile, SessionRecords, Stage
+from mmd.undo.scan import Project
+from mmd.undo.snapshot import Entry, Kind, Snapshot
+from mmd.undo.vault import Vault, read_snapshot, vault_name
+
+Direction = Literal["undo", "redo"]
+
+
+class _Stages(NamedTuple):
+    start: Stage
+    under_way: Stage
+    end: Stage
+
+
+_STAGES: dict[Direction, _Stages] = {
+    "undo": _Stages("done", "undoing", "undone"),
+    "redo": _Stages("undone", "redoing", "done"),
+}
+_HALFWAY: tuple[Stage, ...] = ("undoing", "redoing")
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.stopping = False
+        """Set this to end every scan."""
+        self.added_bytes = 0
+
+    def records(self, session: str) -> SessionRecords:
+        return SessionRecords(self.folder / "sessions" / session)
+
+    def all_records(self) -> list[SessionRecords]:
+        return [SessionRecords(folder) for folder in self.folder.glob("sessions/*")]
+
+    def vault_folders(self) -> list[Path]:
+        return list(self.folder.glob("projects/*"))
+
+    def vault(self, name: str) -> AbstractContextManager[Vault]:
+        return Vault.locked(self.folder / "projects" / name)
+
+    # Recording. `reuse` is the id of a snapshot that is recent enough, if there is one.
+
+    def scan_ahead(
+        self, project: Project, file: RecordFile | None, should_stop: Callable[[], bool]
+    ) -> bytes:
+        """Take a snapshot that opening a record, or closing `file`, can reuse. Return its id."""
+        with self.vault(vault_name(project.root)) as vault:
+            before = read_snapshot(file.before) if file else None
+            return self._snapshot(vault, project, before, b"", should_stop).id
+
+    def open(
+        self, session: str, project: Project, record: Record, reuse: bytes
+    ) -> tuple[RecordFile, list[bytes]]:
+        """Record a project as it is. Also return the files that are too large for that."""
+        self._recover(session)
+        records, name = self.records(session), vault_name(project.root)
+        with self.vault(name) as vault:
+            before = self._snapshot(vault, project, None, reuse)
+            records.folder.mkdir(0o700, parents=True, exist_ok=True)
+            file = records.new(name, "open")
+            file.before.unlink(missing_ok=True)
+            os.link(vault.latest, file.before)
+            file.write(record)
+        return file, before.too_large()
+
+    def close(self, file: RecordFile, project: Project, record: Record, reuse: bytes) -> None:
+        """Complete a record with what has changed since it was opened. Drop it if nothing has."""
+        with self.vault(file.project) as vault:
+            before = read_snapshot(file.before)
+            if before.id:
+                after = self._snapshot(vault, project, before, reuse)
+                last_active = file.path.stat().st_mtime_ns
+                comparison = Comparison(before, after, partial(_excuse, record, last_active))
+                record.changes = comparison.changes
+                record.unrecorded = comparison.unrecorded
+                record.refs = moved_refs(before, after)
+                vault.own(record.sizes())
+            if not record.is_empty:
+                file._replace(stage="done").write(record)
+                SessionRecords(file.folder).trim()
+            file.remove()
+
+    def _snapshot(
+        self,
+        vault: Vault,
+        project: Project,
+        before: Snapshot | None,
+        reuse: bytes,
+        should_stop: Callable[[], bool] = lambda: False,
+    ) -> Snapshot:
+        snapshot = vault.snapshot(project, before, lambda: self.stopping or should_stop(), reuse)
+        self.added_bytes += vault.copies.added_bytes
+        return snapshot
+
+    def _recover(self, session: str) -> None:
+        """Complete the records that a daemon left open when it died."""
+        for file in self.records(session).files("open"):
+            if file._replace(stage="done").path.exists():
+                file.remove()
+                continue
+            record = file.read()
+            record.interrupted = True
+            self.close(file, Project(record.root), record, b"")
+
+    # Reading and restoring.
+
+    def diff(self, session: str) -> tuple[Record, str] | None:
+        """Return the record that undo would take back, with its patch."""
+        if not (file := self._next(session, "undo")):
+            return None
+        with self.vault(file.project) as vault:
+            record = file.read()
+            return record, patch.render(record.changes, vault.copies)
+
+    def restore(self, session: str, direction: Direction) -> tuple[Record, restore.Outcome] | None:
+        """Undo or redo one question. Return None if there is none."""
+        if not (file := self._next(session, direction)):
+            return None
+        records, stages = self.records(session), _STAGES[direction]
+        with self.vault(file.project) as vault:
+            record = file.read()
+            changes = record.changes
+            if direction == "undo":
+                changes = [change.reversed() for change in changes]
+            file = records.advance(file, stages.under_way)
+            outcome = restore.apply(record.root, changes, vault.copies)
+            records.advance(file, stages.end)
+        return record, outcome
+
+    def _next(self, session: str, direction: Direction) -> RecordFile | None:
+        """A restore that was cut short can be taken either way."""
+        self._recover(session)
+        files = self.records(session).files(_STAGES[direction].start, *_HALFWAY)
+        return files[-1] if files else None
+
+    def latest_session(self, cwd: str, direction: Direction) -> str | None:
+        """Return the session with the latest question to undo or redo in the project of `cwd`."""
+        folder = Path(os.path.realpath(cwd))
+        projects = {vault_name(bytes(each)) for each in (folder, *folder.parents)}
+        stages = (_STAGES[direction].start, *_HALFWAY, *(("open",) if direction == "undo" else ()))
+        found = []
+        for records in self.all_records():
+            for file in records.files(*stages):
+                with suppress(FileNotFoundError):
+                    if file.project in projects:
+                        found.append((file.path.stat().st_mtime_ns, records.folder.name))
+        return max(found)[1] if found else None
+
+    def remove_records(self, session: str) -> set[str]:
+        """Remove a session's records, and return the names of their vaults."""
+        records = self.records(session)
+        projects = {file.project for file in records.files()}
+        with suppress(FileNotFoundError):
+            shutil.rmtree(records.folder)
+        return projects
+
+
+def _excuse(record: Record, last_active: int, path: bytes, now: Entry | None) -> str:
+    whole = os.fsdecode(os.path.join(record.root, path))
+    if any(is_within(os.fsdecode(protected), whole) for protected in record.protected):
+        return "a protected file"
+    is_file = now and now.kind is not Kind.FOLDER
+    if record.interrupted and now and is_file and now.stamp[CTIME] > last_active:
+        return "changed after mm stopped"
+    return ""
