@@ -107,7 +107,7 @@ def _translate_path(glob: bytes) -> bytes:
             runs.append(b"")
         else:
             runs[-1] += _translate_name(folder) + b"/"
-    if folders and _is_globstar(last):
+    if _is_globstar(last):
         runs.append(b"")
     runs[-1] += b"(?=[^/])" + _translate_name(last)
     return _join_runs(runs, b"(?:[^/]++/)*")
