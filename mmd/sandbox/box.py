@@ -1,0 +1,247 @@
+"""A running box, and the daemon's side of the talk with its spawner."""
+
+import asyncio
+import itertools
+import marshal
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from mmclient import platform
+from mmd import reaper
+from mmd.errors import ProcessError
+from mmd.processes import Child, Pipe, ProcessEnv, Scope, Tail
+from mmd.sandbox import bubblewrap, spawner
+from mmd.sandbox.view import OWN_FOLDER, View
+
+START_SECONDS = 30
+_KILL_SECONDS = 5
+"""How long a killed command may take to end, before the whole box is ended instead."""
+_REPORT = re.compile(rb"(exited|socket) (\d{1,12}) (-?\d{1,3}) (\d{1,9})")
+_KILLED = -signal.SIGKILL
+
+SPAWNER_LINKS = {"init": os.path.realpath(sys.executable), "spawner": spawner.__file__}
+"""Links in `OWN_FOLDER`. By these names, `pgrep -f python` does not find the spawner."""
+
+
+class Report(NamedTuple):
+    verb: bytes
+    id: int
+    status: int
+    jobs: int
+
+
+def parse_report(packet: bytes) -> Report:
+    """Raise `ValueError` for anything that the spawner would not send."""
+    if not (words := _REPORT.fullmatch(packet)):
+        raise ValueError("not a report")
+    return Report(words[1], int(words[2]), int(words[3]), int(words[4]))
+
+
+class Box(Scope):
+    """One bubblewrap sandbox. As a `Scope`, it starts its children inside."""
+
+    def __init__(self, program: str, view: View, env: ProcessEnv) -> None:
+        """Start the box, without waiting for it. Raise `ProcessError` if that fails at once."""
+        super().__init__()
+        self.alive = True
+        self.jobs = 0
+        """How many processes commands have left in the background."""
+        self.on_exit: Callable[[], None] = lambda: None
+        """Called whenever a process in the box has ended."""
+        self._loop = asyncio.get_running_loop()
+        self._ids = itertools.count(1)
+        self._children: dict[int, BoxChild] = {}
+        self._wanted: dict[int, asyncio.Future[int | None]] = {}
+        self._stderr = Tail()
+        self._outside = Scope()
+        self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        command = [f"{OWN_FOLDER}/init", "-I", "-S", f"{OWN_FOLDER}/spawner"]
+        with theirs, ExitStack() as on_failure:
+            on_failure.callback(self._channel.close)
+            self._process = bubblewrap.start(
+                self._outside,
+                program,
+                view,
+                command,
+                env,
+                stdin=theirs.fileno(),
+                stderr=self._stderr,
+            )
+            on_failure.pop_all()
+        self._channel.setblocking(False)
+        self._loop.add_reader(self._channel.fileno(), self._receive)
+
+    @property
+    def children(self) -> int:
+        return len(self._children)
+
+    async def make_socket(self, family: socket.AddressFamily) -> socket.socket:
+        """Return a new socket of the box's network. Raise `OSError` if there can be none."""
+        request_id = next(self._ids)
+        answer = self._wanted[request_id] = self._loop.create_future()
+        try:
+            self.send(b"socket %d %d" % (request_id, family))
+            descriptor = await answer
+        finally:
+            del self._wanted[request_id]
+        if descriptor is None:
+            raise ConnectionRefusedError("the sandbox gave no socket")
+        with ExitStack() as on_failure:
+            on_failure.callback(os.close, descriptor)
+            made = socket.socket(fileno=descriptor)
+            on_failure.pop_all()
+        if (made.family, made.type) != (family, socket.SOCK_STREAM):
+            made.close()
+            raise ConnectionRefusedError("the sandbox gave another kind of socket")
+        return made
+
+    async def last_words(self) -> str:
+        """End the box, and return what bubblewrap or the spawner printed."""
+        self.close()
+        await self._process.wait()
+        return str(self._stderr)
+
+    def close(self) -> None:
+        """End every process in the box. This needs no help from inside."""
+        if not self.alive:
+            return
+        self.alive = False
+        self._process.kill()
+        self._loop.remove_reader(self._channel.fileno())
+        self._channel.close()
+        for answer in self._wanted.values():
+            if not answer.done():
+                answer.set_result(None)
+        while self._children:
+            self._children.popitem()[1].ended(_KILLED)
+        self.on_exit()
+
+    def send(self, packet: bytes, descriptors: Sequence[int] = ()) -> None:
+        """Raise `OSError` if the box has ended, or takes no more requests."""
+        if descriptors:
+            socket.send_fds(self._channel, [packet], descriptors)
+        else:
+            self._channel.send(packet)
+
+    def _start(
+        self,
+        command: Sequence[str],
+        process_env: ProcessEnv,
+        stdio: Sequence[int],
+        pass_fds: Sequence[int],
+        outputs: list[Pipe],
+    ) -> Child:
+        assert not pass_fds, "a command in a box has only its standard streams"
+        argv = [os.fsencode(word) for word in command]
+        env = {os.fsencode(name): os.fsencode(value) for name, value in process_env.env.items()}
+        command_id = next(self._ids)
+        with ExitStack() as opened:
+            description = platform.memory_file("command")
+            opened.callback(os.close, description)
+            cwd = os.fsencode(process_env.cwd)
+            os.write(description, marshal.dumps((argv, cwd, env, process_env.umask)))
+            descriptors = [description]
+            for stream in stdio:
+                if stream == subprocess.DEVNULL:
+                    stream = os.open(os.devnull, os.O_RDWR)
+                    opened.callback(os.close, stream)
+                descriptors.append(descriptors[-1] if stream == subprocess.STDOUT else stream)
+            self.send(b"spawn %d" % command_id, descriptors)
+        child = self._children[command_id] = BoxChild(self, command_id, outputs)
+        return child
+
+    def _receive(self) -> None:
+        descriptors: list[int] = []
+        try:
+            packet, descriptors, _, _ = socket.recv_fds(self._channel, spawner.MAX_PACKET_BYTES, 1)
+            self._handle(parse_report(packet), descriptors)
+        except BlockingIOError:
+            pass
+        except (OSError, ValueError):
+            self.close()
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def _handle(self, report: Report, descriptors: list[int]) -> None:
+        if report.verb == b"exited":
+            self.jobs = report.jobs
+            if child := self._children.pop(report.id, None):
+                child.ended(report.status)
+            self.on_exit()
+        elif (answer := self._wanted.get(report.id)) and not answer.done():
+            answer.set_result(descriptors.pop() if descriptors else None)
+
+
+class BoxChild(Child):
+    """A command in a box."""
+
+    def __init__(self, box: Box, command_id: int, outputs: list[Pipe]) -> None:
+        super().__init__(outputs)
+        self._box = box
+        self._id = command_id
+
+    def ended(self, status: int) -> None:
+        self._finish(status)
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+        if self.alive:
+            asyncio.get_running_loop().call_later(_KILL_SECONDS, self._insist)
+
+    async def stop(self) -> None:
+        self._signal(signal.SIGTERM)
+        asyncio.get_running_loop().call_later(reaper.GRACE_SECONDS, self.kill)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2 * reaper.GRACE_SECONDS):
+                await self.wait()
+
+    def _signal(self, number: int) -> None:
+        try:
+            self._box.send(b"signal %d %d" % (self._id, number))
+        except OSError:
+            self._box.close()
+
+    def _insist(self) -> None:
+        if self.alive:
+            self._box.close()
+
+
+async def listen_inside(box: Box, host: str, port: int) -> socket.socket:
+    """Return a socket that listens on the box's own loopback. Raise `OSError` if it can't."""
+    listener = await box.make_socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    with ExitStack() as on_failure:
+        on_failure.callback(listener.close)
+        listener.bind((host, port))
+        listener.listen(socket.SOMAXCONN)
+        on_failure.pop_all()
+    return listener
+
+
+async def connect_inside(box: Box, port: int) -> socket.socket:
+    """Connect to a port of the box's own loopback. Raise `OSError` if nothing listens there."""
+    for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        with suppress(OSError), ExitStack() as on_failure:
+            connection = on_failure.enter_context(await box.make_socket(family))
+            connection.setblocking(False)
+            await asyncio.get_running_loop().sock_connect(connection, (host, port))
+            on_failure.pop_all()
+            return connection
+    raise ConnectionRefusedError(f"nothing listens on port {port} in the sandbox")
+
+
+async def wait_until_started(box: Box, port: int) -> socket.socket:
+    """Return the box's first listening socket. Raise `ProcessError` if it never gets that far."""
+    try:
+        async with asyncio.timeout(START_SECONDS):
+            return await listen_inside(box, "127.0.0.1", port)
+    except OSError as error:
+        cause = await box.last_words() or str(error) or "it took too long"
+        raise ProcessError(f"was not run, since its sandbox did not start: {cause}") from error

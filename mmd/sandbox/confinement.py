@@ -1,0 +1,200 @@
+"""One set of bounds at work: its box, its network, and what there is to tell about them."""
+
+import asyncio
+import os
+import re
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from mmd.errors import ProcessError
+from mmd.paths import is_within
+from mmd.processes import Child, Pipe, ProcessEnv, Scope, Sink
+from mmd.sandbox.files import Locator
+from mmd.sandbox.hosts import Network
+from mmd.sandbox.keeper import BoxKeeper, Serve
+from mmd.sandbox.notes import Diagnosis, Note, Sample, about_hosts
+from mmd.sandbox.planner import Planner
+from mmd.sandbox.safe_files import shown
+from mmd.sandbox.settings import USUAL_PATHS
+from mmd.sandbox.view import View, home_inside
+
+WARM_AFTER_SECONDS = 0.05
+"""A question that takes this long starts its box, so that no command has to wait for it."""
+_MAX_PENDING_NOTES = 20
+_MAX_NAMED_FILES = 10
+_MAY_MAKE_A_REPOSITORY = re.compile(r"\b(?:init|clone|worktree|submodule|new)\b|\.git\b")
+
+
+class Confinement:
+    """Shared by the sessions of a tree that have the same bounds."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        locator: Locator,
+        program: str,
+        serve: Serve,
+        notify: Callable[[str], None],
+    ) -> None:
+        self.network = Network(planner.bounds, planner.env.env, notify)
+        self.keeper = BoxKeeper(planner, program, self.network, serve, self._tell)
+        self._planner = planner
+        self._locator = locator
+        self._notify = notify
+        self._pending: deque[Note] = deque(maxlen=_MAX_PENDING_NOTES)
+        """For the model, with the next result."""
+        self._told: set[Note] = set()
+        """To the user, within this question."""
+        self._questions = 0
+        self._first_command_ns: int | None = None
+        self._warming: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def question(self, *, warm: bool) -> AsyncIterator[None]:
+        """A callee's question is part of its caller's."""
+        if not self._questions:
+            self.keeper.invalidate()
+            self._told.clear()
+        self._questions += 1
+        timer = warm and asyncio.get_running_loop().call_later(WARM_AFTER_SECONDS, self._warm)
+        try:
+            with self.keeper.held():
+                yield
+                if self._questions == 1:
+                    await self._review()
+        finally:
+            self._questions -= 1
+            if timer:
+                timer.cancel()
+
+    async def run(
+        self,
+        line: str,
+        script: bytes,
+        env: ProcessEnv,
+        output: Sink,
+        later: Sink | None,
+        on_note: Callable[[str], None],
+    ) -> tuple[int, bool]:
+        """Run a line. Return its status, and whether a job still holds its output."""
+        sample = Sample()
+
+        def keep(chunk: bytes) -> None:
+            sample(chunk)
+            output(chunk)
+
+        try:
+            box = await self.keeper.ready()
+            view = self.keeper.layout.view
+            self._first_command_ns = self._first_command_ns or time.time_ns()
+            status = 1
+            try:
+                with self.keeper.held(), self._planner.activity.command():
+                    shell = self.keeper.start_shell(box, env, script)
+                    status = await shell.wait(keep, later)
+            finally:
+                self.keeper.check()
+                self._explain(line, str(sample), status != 0, view, env.cwd)
+            if not box.alive:
+                self._tell(Note("it was ended while this command ran", advice=""))
+            self.keeper.start_spare_shell(env)
+            if _MAY_MAKE_A_REPOSITORY.search(line):
+                await self._search_again()
+            return status, shell.child.left_output_open
+        finally:
+            while self._pending:
+                on_note(self._pending.popleft().for_model)
+
+    async def scope(self) -> Scope:
+        return _ScopeInside(self.keeper, await self.keeper.ready())
+
+    def _explain(self, line: str, output: str, failed: bool, view: View, cwd: str) -> None:
+        for note in about_hosts(self.network.take_attempts()):
+            self._tell(note)
+        for note in Diagnosis(self._planner, self._locator, view, cwd).notes(line, output, failed):
+            self._tell(note)
+
+    def _tell(self, note: Note) -> None:
+        if note not in self._pending:
+            self._pending.append(note)
+        if note not in self._told:
+            self._told.add(note)
+            self._notify(note.for_user)
+
+    def _warm(self) -> None:
+        async def warm() -> None:
+            with suppress(ProcessError):  # the first command will say so
+                await self.keeper.update(start=True)
+
+        self._warming = asyncio.create_task(warm())
+
+    async def _search_again(self) -> None:
+        self.keeper.invalidate()
+        with suppress(ProcessError):
+            await self.keeper.update(start=False)
+
+    async def _review(self) -> None:
+        """Look at what a question's commands left behind."""
+        self.keeper.check()
+        since, self._first_command_ns = self._first_command_ns, None
+        if since is None:
+            return
+        await self._search_again()
+        for note in about_hosts(self.network.take_attempts()):
+            self._tell(note)
+        home = self._planner.scratch.folders.home
+        view = self._planner.base_view()
+        left = sorted(_left_in(home, home_inside(self._planner.bounds.home), "", view, since))
+        if left:
+            names = [f"~{shown(path)}" for path in left[:_MAX_NAMED_FILES]]
+            names += [f"and {len(left) - len(names)} more"] * (len(left) > len(names))
+            self._notify(
+                f"sandbox: commands left {', '.join(names)} in their private home, "
+                f"not in yours; it is {shown(home)}"
+            )
+
+
+def _left_in(source: str, home: str, folder: str, view: View, since_ns: int) -> Iterator[str]:
+    """Yield what changed in the private home, looking into the folders that lead to mounts."""
+    with suppress(OSError):
+        for entry in list(os.scandir(source + folder)):
+            path = f"{folder}/{entry.name}"
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if (
+                (is_folder and entry.name[0] == ".")
+                or path[1:] in USUAL_PATHS
+                or home + path in view
+            ):
+                continue
+            if is_folder and any(is_within(home + path, mounted) for mounted in view):
+                yield from _left_in(source, home, path, view, since_ns)
+            elif entry.stat(follow_symlinks=False).st_ctime_ns >= since_ns - 10_000_000:
+                yield path + "/" * is_folder
+
+
+class _ScopeInside(Scope):
+    """Starts programs in a box, with the environment that commands have there."""
+
+    def __init__(self, keeper: BoxKeeper, box: Scope) -> None:
+        super().__init__()
+        self._keeper = keeper
+        self._box = box
+        self._children: list[Child] = []
+
+    def _start(
+        self,
+        command: Sequence[str],
+        process_env: ProcessEnv,
+        stdio: Sequence[int],
+        pass_fds: Sequence[int],
+        outputs: list[Pipe],
+    ) -> Child:
+        env = self._keeper.env_inside(process_env)
+        self._children.append(self._box._start(command, env, stdio, pass_fds, outputs))
+        return self._children[-1]
+
+    def close(self) -> None:
+        while self._children:
+            self._children.pop().kill()

@@ -1,0 +1,274 @@
+"""Keeps a box that matches the files as they are: starts it, checks it, rebuilds it, lets it go."""
+
+import asyncio
+import os
+import socket
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from mmclient import platform
+from mmd.errors import ProcessError
+from mmd.processes import ProcessEnv
+from mmd.sandbox import bubblewrap
+from mmd.sandbox.box import SPAWNER_LINKS, Box, wait_until_started
+from mmd.sandbox.hosts import Network
+from mmd.sandbox.layout import Layout
+from mmd.sandbox.notes import Note
+from mmd.sandbox.planner import Planner
+from mmd.sandbox.safe_files import put_link
+from mmd.sandbox.shell import Shell
+from mmd.sandbox.storage import make_private_folder
+from mmd.sandbox.variables import PROXY_PORT, SOCKET_NAME, inside_env
+
+IDLE_SECONDS = 30
+"""After this long with no question and no job, a box is let go. The next command starts another."""
+
+Serve = Callable[[socket.socket], Awaitable[Callable[[], None]]]
+"""Starts to answer a listening socket, and returns the function that stops it."""
+
+_JOBS_LOST = "background jobs were ended, since {}"
+_START_AGAIN = "Start again those that you need."
+
+
+class BoxKeeper:
+    def __init__(
+        self,
+        planner: Planner,
+        program: str,
+        network: Network,
+        serve: Serve,
+        tell: Callable[[Note], None],
+    ) -> None:
+        self._planner = planner
+        self._program = program
+        self._network = network
+        self._serve = serve
+        self._tell = tell
+        self._box: Box | None = None
+        self._layout: Layout | None = None
+        self._planned_version = -1
+        """Of the protected files. -1 once the project must be searched again."""
+        self._unwatched = False
+        """Whether something in the box may have run since the last check."""
+        self._holds = 0
+        self._approved_changes = 0
+        self._update: asyncio.Task[None] | None = None
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._spare: Shell | None = None
+        self._env: tuple[ProcessEnv, str | None, ProcessEnv] | None = None
+        self._stop_serving: Callable[[], None] | None = None
+        self._closed = False
+
+    @property
+    def layout(self) -> Layout:
+        assert self._layout, "ready() comes first"
+        return self._layout
+
+    def invalidate(self) -> None:
+        """Have the project searched again before the next command."""
+        self._planned_version = -1
+
+    async def ready(self) -> Box:
+        """Return a box that is fit for a command now. Raise `ProcessError` if there can be none."""
+        self.check()
+        if self._update or not self._is_fit():
+            await self.update(start=True)
+        if not (self._box and self._box.alive):
+            raise ProcessError("was not run, since its sandbox ended as it started")
+        self._unwatched = True
+        return self._box
+
+    async def update(self, *, start: bool) -> None:
+        """Search the project, and end the box if it no longer fits. With `start`, make another."""
+        while self._update:
+            await asyncio.wait([self._update])
+        if self._closed or self._is_fit():
+            return
+        self._update = asyncio.create_task(self._run_update(start))
+        self._update.add_done_callback(self._end_update)
+        await asyncio.shield(self._update)
+
+    def env_inside(self, env: ProcessEnv) -> ProcessEnv:
+        return inside_env(env, self._planner.bounds, self.layout.git_settings)
+
+    def _shell_env(self, env: ProcessEnv) -> ProcessEnv:
+        """Return `env_inside`, as the same object for as long as nothing changes."""
+        key = env, self.layout.git_settings
+        if not self._env or self._env[:2] != key:
+            self._env = *key, self.env_inside(env)
+        return self._env[2]
+
+    def start_shell(self, box: Box, env: ProcessEnv, script: bytes) -> Shell:
+        """Run a script in the shell that waits for one, or else in a new shell."""
+        spare, self._spare = self._spare, None
+        if spare and spare.env is self._shell_env(env) and spare.send(script):
+            return spare
+        if spare:
+            spare.dismiss()
+        return Shell(box, self._shell_env(env), script)
+
+    def start_spare_shell(self, env: ProcessEnv) -> None:
+        if self._box and self._box.alive and not self._spare:
+            with suppress(ProcessError):
+                self._spare = Shell(self._box, self._shell_env(env))
+
+    def check(self) -> None:
+        """Undo what the box did to protected paths that no mount can guard."""
+        if not (self._unwatched and self._layout) or self._approved_changes:
+            return
+        self._unwatched = self._is_busy()
+        try:
+            for fact in self._layout.undo_changes():
+                self._tell(Note(fact))
+        except OSError as error:
+            self._tell(
+                Note(f"a command changed a protected path, and that stays: {error}", advice="")
+            )
+            self.invalidate()
+
+    @contextmanager
+    def approved_change(self) -> Iterator[None]:
+        """Take what happens to protected paths within the block for the user's doing."""
+        self.check()
+        self._approved_changes += 1
+        try:
+            yield
+        finally:
+            self._approved_changes -= 1
+            self.accept_changes()
+
+    def accept_changes(self) -> None:
+        if self._layout:
+            self._layout.accept_changes()
+        self.invalidate()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep the box for the length of the block, even if it is idle."""
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+            self._plan_release()
+
+    def close(self) -> None:
+        self._closed = True
+        self._release()
+        if not self._update:
+            self._clean_up()
+
+    def _is_busy(self) -> bool:
+        box = self._box
+        spares = int(bool(self._spare and self._spare.child.alive))
+        return bool(box and box.alive and (box.jobs or box.children > spares))
+
+    def _is_fit(self) -> bool:
+        is_running = self._box is not None and self._box.alive
+        is_planned = self._planned_version == self._planner.protected.version
+        return is_running and is_planned and self.layout.is_current()
+
+    async def _run_update(self, start: bool) -> None:
+        try:
+            await self._plan()
+            if start and not self._box and not self._closed:
+                await self._start()
+        except OSError as error:
+            self._release()
+            raise ProcessError(f"was not run, since its sandbox did not start: {error}") from error
+        except ProcessError:
+            self._release()
+            raise
+
+    def _end_update(self, update: asyncio.Task[None]) -> None:
+        self._update = None
+        if not update.cancelled():
+            update.exception()  # whoever waited for it may have been cancelled
+        if self._closed:
+            self._release()
+            self._clean_up()
+        else:
+            self._plan_release()
+
+    async def _plan(self) -> None:
+        self._planner.scratch.create()
+        self._planned_version = self._planner.protected.version
+        facts: list[str] = []
+        began = time.time_ns()
+        layout = await asyncio.to_thread(self._planner.plan, facts.append)
+        self._planner.activity.forget_before(began)
+        for fact in facts:
+            self._tell(Note(fact, advice=""))
+        if self._box and not self._box.alive:
+            self._release("the sandbox was killed")
+        elif self._box and not self.layout.serves_for(layout):
+            self._release("the sandbox had to be rebuilt around a protected or secret file")
+        if self._layout:
+            self._layout.close()
+        self._layout = layout
+
+    async def _start(self) -> None:
+        planner = self._planner
+        folders = planner.scratch.folders
+        make_private_folder(folders.home)
+        planner.settings.install(folders.home)
+        bubblewrap.make_mount_points(self.layout.view)
+        for name, target in SPAWNER_LINKS.items():
+            put_link(folders.own, name, target)
+        box = self._box = Box(self._program, self.layout.view, planner.env)
+        box.on_exit = self._plan_release
+        if self._env:
+            self.start_spare_shell(self._env[0])
+        if not self._stop_serving:
+            self._stop_serving = await self._serve(_listen(os.path.join(folders.own, SOCKET_NAME)))
+        listener = await wait_until_started(box, PROXY_PORT)
+        await self._network.connect(box, listener, planner.settings.proxy)
+
+    def _plan_release(self) -> None:
+        if self._holds or not self._box:
+            return
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        self._idle_timer = asyncio.get_running_loop().call_later(
+            IDLE_SECONDS, self._release_if_idle
+        )
+
+    def _release_if_idle(self) -> None:
+        if not (self._holds or self._update or self._is_busy()):
+            self._release("the sandbox was killed")
+
+    def _release(self, cause: str | None = None) -> None:
+        box = self._box
+        if box is None:
+            return
+        if cause and (box.jobs or self._is_busy()):
+            self._tell(Note(_JOBS_LOST.format(cause), advice=_START_AGAIN))
+        self._box = None
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if self._spare:
+            self._spare.dismiss()
+            self._spare = None
+        box.close()
+        self._network.disconnect()
+        self.check()
+
+    def _clean_up(self) -> None:
+        if self._stop_serving:
+            self._stop_serving()
+            self._stop_serving = None
+        if self._layout:
+            self._layout.close()
+        self._planner.scratch.remove()
+
+
+def _listen(path: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        platform.use_socket_path(listener.bind, path)
+        listener.listen()
+    except OSError:
+        listener.close()
+        raise
+    return listener

@@ -1,0 +1,76 @@
+"""A box's view with every protected and secret file in it, and whether that still holds."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from mmclient import platform
+from mmd.sandbox.safe_files import exists, link_target, put_link, set_aside, shown
+from mmd.sandbox.view import View
+
+
+class Layout:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self.absent: set[str] = set()
+        """Protected paths that hold nothing. No mount can guard them, nor links."""
+        self.links: dict[str, str] = {}
+        self.git_settings: str | None = None
+        self._identities: dict[str, tuple[int, int]] = {}
+        self._held: list[int] = []
+
+    def remember(self, path: str) -> None:
+        """Note which file a mount lies on. It is held open, or another could get its inode."""
+        with suppress(OSError):
+            self._held.append(os.open(path, platform.O_PATH | os.O_NOFOLLOW))
+            status = os.fstat(self._held[-1])
+            self._identities[path] = status.st_dev, status.st_ino
+
+    def close(self) -> None:
+        while self._held:
+            os.close(self._held.pop())
+
+    def is_current(self) -> bool:
+        """Return whether nothing was saved, created or removed under a mount or in place of one."""
+        return (
+            all(_identity(path) == identity for path, identity in self._identities.items())
+            and not any(map(exists, self.absent))
+            and all(link_target(link) == target for link, target in self.links.items())
+        )
+
+    def serves_for(self, new: "Layout") -> bool:
+        """Return whether a box that was made from this layout has all that `new` asks for."""
+        remaining = {
+            path: mount
+            for path, mount in self.view.items()
+            if path in new.view or path not in self._identities or exists(path)
+        }
+        return remaining == new.view and new._identities.items() <= self._identities.items()
+
+    def accept_changes(self) -> None:
+        """Stop guarding what someone has just changed with the user's leave."""
+        self.absent = {path for path in self.absent if not exists(path)}
+        self.links = {link: to for link, to in self.links.items() if link_target(link) == to}
+
+    def undo_changes(self) -> Iterator[str]:
+        """Take back what commands did to the paths that no mount guards, and yield what it was."""
+        for link, target in self.links.items():
+            if link_target(link) != target:
+                put_link("/", link, target)
+                yield f"{shown(link)} is protected, so mm made it a link to {shown(target)} again"
+        for path in sorted(filter(exists, self.absent)):
+            if exists(path):  # unless it went with a link above it
+                yield move_aside(path)
+
+
+def move_aside(path: str) -> str:
+    old, new = set_aside(path)
+    return f"{shown(path)} is protected, so the new {shown(old)} was set aside as {shown(new)}"
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

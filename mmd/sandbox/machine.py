@@ -1,0 +1,75 @@
+"""What the machine has, within folders that commands can read, that they still must not use."""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+
+from mmd.sandbox.safe_files import parents, read_text
+
+_SEARCH_DEPTHS = {"/etc": 8, "/usr/local/etc": 8, "/usr/etc": 8, "/opt": 3, "/usr/local": 1}
+_MAX_ENTRIES = 2000
+"""For one folder's search, beyond which it goes no deeper."""
+_SEARCH_LASTS_SECONDS = 60
+_LISTENING_PORT = re.compile(r"^ *\d+: [0-9A-F]+:([0-9A-F]{4}) \S+ 0A ", re.MULTILINE)
+_SOCKET_PATH = re.compile(r"^(?:\S+ +){7}(/.*)$", re.MULTILINE)
+
+
+def is_for_root_only(path: str) -> bool:
+    """Return whether the daemon can read a system file only because it runs as root."""
+    if os.geteuid() != 0:
+        return False
+    with suppress(OSError):
+        return any(_is_closed(os.stat(each).st_mode) for each in (*parents(path), path))
+    return False
+
+
+def root_only_paths() -> tuple[str, ...]:
+    """Return the system's settings that other users can't read. For them, the kernel refuses."""
+    if os.geteuid() != 0:
+        return ()
+    changes = tuple(os.stat(top).st_ctime_ns for top in _SEARCH_DEPTHS if os.path.isdir(top))
+    return _search_system(changes, int(time.monotonic() / _SEARCH_LASTS_SECONDS))
+
+
+@lru_cache(1)
+def _search_system(changes: tuple[int, ...], period: int) -> tuple[str, ...]:
+    return tuple(path for top, depth in _SEARCH_DEPTHS.items() for path in _search(top, depth))
+
+
+def _search(top: str, depth: int) -> Iterator[str]:
+    folders = [top]
+    for _ in range(depth):
+        entries: list[os.DirEntry[str]] = []
+        for folder in folders:
+            with suppress(OSError):
+                entries += [entry for entry in os.scandir(folder) if not entry.is_symlink()]
+        folders = []
+        for entry in entries:
+            with suppress(OSError):
+                if _is_closed(entry.stat().st_mode):
+                    yield entry.path
+                elif entry.is_dir() and (top != "/opt" or len(entries) < _MAX_ENTRIES):
+                    folders.append(entry.path)
+
+
+def _is_closed(mode: int) -> bool:
+    return not mode & (stat.S_IXOTH if stat.S_ISDIR(mode) else stat.S_IROTH)
+
+
+def socket_paths() -> set[str]:
+    """Return the paths of this machine's open sockets. A read-only mount would let them connect."""
+    found = set()
+    for path in set(_SOCKET_PATH.findall(read_text("/proc/net/unix"))):
+        with suppress(OSError):
+            if stat.S_ISSOCK(os.stat(path).st_mode):
+                found.add(os.path.realpath(path))
+    return found
+
+
+def listening_ports() -> set[int]:
+    tables = read_text("/proc/net/tcp") + read_text("/proc/net/tcp6")
+    return {int(port, 16) for port in _LISTENING_PORT.findall(tables)}

@@ -1,0 +1,191 @@
+"""Tells from a command's output what the sandbox stopped, so that nothing fails in silence."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from mmd.errors import ToolError
+from mmd.network.gate import Attempt
+from mmd.paths import is_within, relative_to
+from mmd.policy.secrets import is_secret_name
+from mmd.sandbox import machine
+from mmd.sandbox.files import Locator
+from mmd.sandbox.git import config
+from mmd.sandbox.planner import Planner
+from mmd.sandbox.safe_files import exists, parents, shown
+from mmd.sandbox.view import View
+
+MAX_PATH_NOTES = 3
+_KEPT_BYTES = 8192
+_MAX_CANDIDATES = 40
+_HOW_TO_LEAVE = "To ask the user, call bash with outside: true."
+
+_UNWRITABLE = r"[Rr]ead-only file system|[Rr]esource busy|EROFS|EBUSY"
+_UNREADABLE = r"[Pp]ermission denied|EACCES|[Nn]o such file|ENOENT|not exist|[Cc]annot find"
+_FILE_ERROR = re.compile(f"(?P<write>{_UNWRITABLE})|{_UNREADABLE}")
+_PATH = re.compile(r"""['"‘`]([^'"’`]+)['"’`]|([^\s'"‘’`:,()]*[/.][^\s'"‘’`:,()]+)|: ([\w-]+):""")
+_GIT_CONFIG = re.compile(r"could not (?:write|lock) config file|update of config-file failed")
+_GIT_CHECKOUT = re.compile(r"unable to unlink|unable to create file|failed to remove")
+_GIT_SIGNING = re.compile(r"failed to sign|cannot run gpg|[Cc]ouldn't (?:load public key|sign)")
+_UNSIGNED = re.compile(r"--no-gpg-sign|gpgsign[= ]+['\"]?(?:false|0|no|off)", re.IGNORECASE)
+_NO_NETWORK = re.compile(
+    r"Temporary failure in name resolution|[Nn]etwork is unreachable|Could not resolve host"
+    r"|EAI_AGAIN|ENETUNREACH|UnknownHostException"
+)
+_REFUSED = re.compile(r"[Cc]onnection refused|ECONNREFUSED|Failed to connect")
+_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1|port)\W{1,4}(?:port\W)?(\d{2,5})\b")
+
+
+class Note(NamedTuple):
+    fact: str
+    key: str = ""
+    """What the user would add under `sandbox` to allow it."""
+    advice: str = _HOW_TO_LEAVE
+
+    @property
+    def for_model(self) -> str:
+        return f"[sandbox: {self.fact}. {self.advice}".rstrip() + "]"
+
+    @property
+    def for_user(self) -> str:
+        return f"sandbox: {self.fact}" + (f"; `sandbox: {{{self.key}}}` allows it" * bool(self.key))
+
+
+class Sample:
+    """A sink that keeps the start and the end of an output, where errors are."""
+
+    def __init__(self) -> None:
+        self._start = self._end = b""
+
+    def __call__(self, chunk: bytes) -> None:
+        room = _KEPT_BYTES - len(self._start)
+        self._start += chunk[:room]
+        self._end = (self._end + chunk[room:])[-_KEPT_BYTES:]
+
+    def __str__(self) -> str:
+        return (self._start + self._end).decode(errors="replace")
+
+
+def about_hosts(attempts: Iterable[Attempt]) -> Iterator[Note]:
+    for attempt in attempts:
+        if not attempt.allowed:
+            key = f'network: ["{attempt.remedy}"]' if attempt.remedy else ""
+            advice = "Only the user can allow it."
+            yield Note(f"a connection was refused: {attempt}", key, advice)
+
+
+class Diagnosis:
+    """Explains one command's output. It reports only what the bounds really stop."""
+
+    def __init__(self, planner: Planner, locator: Locator, view: View, cwd: str) -> None:
+        self._planner = planner
+        self._bounds = planner.bounds
+        self._locator = locator
+        self._view = view
+        self._cwd = cwd
+
+    def notes(self, line: str, output: str, failed: bool) -> Iterator[Note]:
+        if "git" in line or "config file" in output:
+            yield from self._about_git(line, output)
+        if _FILE_ERROR.search(output):
+            yield from list(dict.fromkeys(self._about_paths(output)))[:MAX_PATH_NOTES]
+        if failed or _REFUSED.search(output):
+            yield from self._about_ports(f"{line}\n{output}")
+        if _NO_NETWORK.search(output):
+            fact = "only programs that use the proxy variables can reach the network"
+            yield Note(fact, "outside: [COMMAND]")
+
+    def _about_git(self, line: str, output: str) -> Iterator[Note]:
+        if _GIT_CONFIG.search(output):
+            fact = "git's configuration is protected, so that part was not done"
+            yield Note(fact, "outside: [COMMAND]")
+        if _GIT_CHECKOUT.search(output) and re.search(_UNWRITABLE, output):
+            fact = "git could not replace a protected file, so its work may be half done"
+            yield Note(fact, advice=f"Check git status. {_HOW_TO_LEAVE}")
+        if _GIT_SIGNING.search(output):
+            fact = "git could not sign, since signing keys are outside the sandbox"
+            yield Note(
+                fact, 'outside: ["git commit *"]', f"Do not turn signing off. {_HOW_TO_LEAVE}"
+            )
+        elif _UNSIGNED.search(line) and self._signs_commits():
+            yield Note("the user signs commits, and this command turned signing off")
+
+    def _signs_commits(self) -> bool:
+        entries = list(self._planner.settings.git_entries)
+        if repository := self._bounds.project and self._bounds.project.repository:
+            entries += (each for _, some in repository.settings(self._bounds.home) for each in some)
+        value = config.last_value(entries, "commit.gpgsign") or ""
+        return value.lower() in ("true", "yes", "on", "1")
+
+    def _about_ports(self, text: str) -> Iterator[Note]:
+        ports = {int(port) for port in _PORT.findall(text)} - {*self._bounds.publish}
+        ports = {port for port in ports if f"localhost:{port}" not in self._bounds.network}
+        for port in sorted(ports and ports & machine.listening_ports())[:MAX_PATH_NOTES]:
+            fact = f"localhost is the sandbox's own, so this machine's port {port} is out of reach"
+            yield Note(fact, f'network: ["localhost:{port}"]')
+
+    def _about_paths(self, output: str) -> Iterator[Note]:
+        candidates: dict[tuple[str, bool], None] = {}
+        for text in output.splitlines():
+            if (error := _FILE_ERROR.search(text)) and not _GIT_CONFIG.search(text):
+                words = ("".join(groups) for groups in _PATH.findall(text[:1000]))
+                candidates |= dict.fromkeys((word, bool(error["write"])) for word in words)
+        explained = False
+        for word, writing in list(candidates)[:_MAX_CANDIDATES]:
+            with suppress(ToolError):
+                if note := self._about_write(word) if writing else self._about_read(word):
+                    explained = True
+                    yield note
+        if not explained and any(writing for _, writing in candidates):
+            yield Note("something that it tried to change is protected, or outside the project")
+
+    def _real(self, word: str) -> str:
+        return self._locator.locate(word, self._cwd, change=False).path
+
+    def _about_write(self, word: str) -> Note | None:
+        path = self._real(word)
+        folder, mount = self._view.at(path)
+        name = self._short(path)
+        if mount.kind == "masked":
+            return self._about_read(word)
+        if mount.kind in ("write", "private"):
+            held = next((each for each in sorted(self._view) if is_within(path, each)), None)
+            is_pinned = held and held != folder and exists(path)
+            return (
+                Note(f"{name} holds a protected or secret file, so it stays") if is_pinned else None
+            )
+        if os.access(path, os.X_OK) and os.path.isfile(path) and not self._is_in_project(path):
+            return None  # the program that complains
+        if self._is_in_project(path) and not self._bounds.read_only:
+            return Note(f"{name} is protected")
+        if self._is_in_project(path):
+            return Note(f"{name} can't be changed, since the project is read-only")
+        nearest = next(each for each in (path, *parents(path)) if os.path.isdir(each))
+        return Note(f"{name} is outside what commands can change", f'write: ["{shown(nearest)}"]')
+
+    def _about_read(self, word: str) -> Note | None:
+        path = self._real(word)
+        folder, mount = self._view.at(path)
+        name = self._short(path)
+        if mount.kind in ("masked", "hidden"):
+            if is_secret_name(folder):
+                return Note(f"{name} is a secret file", f'read: ["{name}"]')
+            return Note(f"{name} is hidden from commands")
+        if mount.is_real or path.startswith(("/proc/", "/dev/")) or path in ("/", "/proc", "/dev"):
+            return None
+        if any(is_within(path, each) for each in self._view):
+            return None
+        is_private = mount.kind == "private" and exists(mount.source + path.removeprefix(folder))
+        parent = os.path.dirname(path)
+        has_parent = exists(parent) and not any(is_within(parent, each) for each in self._view)
+        if not is_private and (exists(path) or (has_parent and mount.kind != "private")):
+            return Note(f"{name} is outside what commands can see", f'read: ["{name}"]')
+        return None
+
+    def _is_in_project(self, path: str) -> bool:
+        return any(is_within(folder, path) for folder in self._bounds.untrusted)
+
+    def _short(self, path: str) -> str:
+        return shown(relative_to(self._cwd, path) or path)[:300]

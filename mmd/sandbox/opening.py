@@ -1,0 +1,209 @@
+"""Gives each session its sandbox. That costs next to nothing until a command runs."""
+
+import os
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mmd.cache import LruCache
+from mmd.config.values import Agent, Policy, Team
+from mmd.errors import UsageError
+from mmd.policy.rule import Rule
+from mmd.policy.rule_set import Folders, RuleSet
+from mmd.processes import ProcessEnv
+from mmd.sandbox import programs
+from mmd.sandbox.bounds import Bounds, narrow, under_policy
+from mmd.sandbox.confinement import Confinement
+from mmd.sandbox.files import Locator
+from mmd.sandbox.planner import Planner
+from mmd.sandbox.probe import NoSandbox, Probe, consent_path, find_bubblewrap
+from mmd.sandbox.project import find_project, home_of
+from mmd.sandbox.protected import Protected
+from mmd.sandbox.safe_files import exists, is_within_any
+from mmd.sandbox.sandbox import Mode, Sandbox, Shared
+from mmd.sandbox.survey import Survey
+from mmd.sandbox.toolchains import search_path
+
+_SURVEYS_REMEMBERED = 8
+_SEARCHES_REMEMBERED = 64
+_BY_FILE = "`sandbox: false`"
+_ON_VALUES = ("", "on", "1", "true")
+_OFF_VALUES = ("off", "0", "false")
+
+ServeTree = Callable[[Shared, socket.socket], Awaitable[Callable[[], None]]]
+"""Starts to answer the `mm` of a box's commands, and returns the function that stops it."""
+
+
+class SandboxRequest(Struct, frozen=True):
+    team: Team
+    agent: Agent
+    policy: Policy
+    env: ProcessEnv
+    notify: Callable[[str], None]
+    deny: Sequence[Rule] = ()
+    """The agent's own rules, with those of options and policy."""
+    runs_unasked: bool = False
+    """Whether `yolo` or an `allow` rule would run a command with nobody asked."""
+    option_off: bool = False
+    """Whether the client gave --no-sandbox."""
+    caller: Sandbox | None = None
+    previous: Sandbox | None = None
+    """The session's sandbox before its files were loaded again."""
+
+
+class Sandboxes:
+    """What the daemon's sandboxes have in common."""
+
+    def __init__(self) -> None:
+        self.serve_tree: ServeTree = _serve_nobody
+        self._probe = Probe()
+        self._surveys = LruCache[object, Survey](_SURVEYS_REMEMBERED)
+        self._programs = LruCache[object, str](_SEARCHES_REMEMBERED)
+
+    async def open(self, request: SandboxRequest) -> Sandbox:
+        """Raise `UsageError` if the agent can't have the sandbox that it needs, or has to."""
+        turned_off_by = _turned_off_by(request)
+        bounds = _bounds(request, turned_off_by is None)
+        program = None if turned_off_by else self._find_program(request.env, bounds)
+        mode = Mode(turned_off_by) if turned_off_by else await self._mode(request, program)
+        above = request.caller.shared.hidden if request.caller else ()
+        reads = (rule for rule in request.deny if rule.pattern and fnmatchcase("read", rule.tool))
+        hidden = tuple(dict.fromkeys([*above, *reads]))
+        related = request.caller or request.previous
+        if request.caller:
+            protected = request.caller.shared.planner.protected
+        else:
+            protected = Protected(request.policy, request.env, bounds.home)
+        if related and (related.bounds, related.mode, related.shared.hidden) == (
+            bounds,
+            mode,
+            hidden,
+        ):
+            related.shared.planner.protected.add(request.team, request.env.cwd)
+            sandbox = Sandbox(related.shared, mode)
+        else:
+            protected.add(request.team, request.env.cwd)
+            confining = program if mode == Mode() else None
+            sandbox = Sandbox(self._share(request, bounds, protected, hidden, confining), mode)
+        if not mode.turned_off_by:
+            _tell_changed_programs(request, sandbox)
+        return sandbox
+
+    def _find_program(self, env: ProcessEnv, bounds: Bounds) -> str | None:
+        key = env.env.get("PATH"), bounds.untrusted
+        if not (program := self._programs.get(key)):
+            is_changeable = partial(is_within_any, bounds.untrusted)
+            program = find_bubblewrap(programs.trusted_folders(search_path(env.env), is_changeable))
+            if not program or is_changeable(program):
+                return None
+            self._programs.put(key, program)
+        return program
+
+    async def _mode(self, request: SandboxRequest, program: str | None) -> Mode:
+        if (obstacle := await self._probe.obstacle(program)) is None:
+            return Mode()
+        has_bash = "bash" in request.agent.tools
+        if request.policy.sandboxes and has_bash:
+            origin = request.policy.sandboxes[0].origin
+            raise UsageError(f"the policy in {origin} requires a sandbox, but {obstacle}")
+        if exists(consent_path()) and not request.policy.sandboxes:
+            return Mode(f"to stop that, remove {consent_path()}", obstacle)
+        if request.runs_unasked and has_bash:
+            raise NoSandbox(
+                f"{request.agent.name} would run commands unasked, and there is no sandbox: "
+                f"{obstacle}\nto run them unconfined instead, pass --no-sandbox"
+            )
+        return Mode(None, obstacle)
+
+    def _share(
+        self,
+        request: SandboxRequest,
+        bounds: Bounds,
+        protected: Protected,
+        hidden: tuple[Rule, ...],
+        program: str | None,
+    ) -> Shared:
+        project = bounds.project.root if bounds.project else None
+        folders = Folders(request.env.cwd, bounds.home, project)
+        survey_of = partial(self._survey, hidden, folders)
+        planner = Planner(bounds, request.env, protected, survey_of, bool(hidden))
+        locator = Locator(planner, confined=program is not None)
+        shared = Shared(planner, locator, None, hidden)
+        if program and project:
+            serve = partial(self.serve_tree, shared)
+            shared.confinement = Confinement(planner, locator, program, serve, request.notify)
+        return shared
+
+    def _survey(self, hidden: tuple[Rule, ...], folders: Folders, root: str) -> Survey:
+        key = (root, hidden, folders if hidden else None)
+        if not (survey := self._surveys.get(key)):
+            rules = RuleSet(hidden, folders)
+            survey = Survey(root, (lambda path: bool(rules.hides(path))) if hidden else None)
+            self._surveys.put(key, survey)
+        return survey
+
+
+async def _serve_nobody(shared: Shared, listener: socket.socket) -> Callable[[], None]:
+    listener.close()
+    return lambda: None
+
+
+def _turned_off_by(request: SandboxRequest) -> str | None:
+    if caller := request.caller:
+        has_own = bool(request.agent.sandbox) and caller.mode.turned_off_by == _BY_FILE
+        return None if has_own or caller.mode.obstacle else caller.mode.turned_off_by
+    value = request.env.env.get("MM_SANDBOX", "").lower()
+    if value not in (*_ON_VALUES, *_OFF_VALUES):
+        raise UsageError(f"MM_SANDBOX must be on or off, not {value[:40]!r}")
+    causes = {
+        "--no-sandbox": request.option_off,
+        "MM_SANDBOX=off": value in _OFF_VALUES,
+        _BY_FILE: request.agent.sandbox is False,
+    }
+    cause = next((cause for cause, applies in causes.items() if applies), None)
+    if cause and request.policy.sandboxes:
+        origin = request.policy.sandboxes[0].origin
+        raise UsageError(f"{cause} turns the sandbox off, but the policy in {origin} requires it")
+    return cause
+
+
+def _bounds(request: SandboxRequest, is_on: bool) -> Bounds:
+    cwd = request.env.cwd
+    if request.caller is None:
+        home = home_of(request.env.env)
+        bounds = under_policy(find_project(cwd, home), home, cwd, request.policy.sandboxes)
+        project = bounds.project
+        if is_on and project and not project.repository and os.path.isfile(f"{project.root}/.git"):
+            request.notify(
+                f"{project.root}/.git points to git data that does not point back, so commands "
+                "can't use it; if it is yours, list it under `sandbox.write`"
+            )
+    else:
+        bounds = request.caller.bounds
+        if not is_within_any(bounds.untrusted, cwd):  # only an mm outside the box can be there
+            bounds = replace(bounds, project=find_project(cwd, bounds.home))
+    settings = request.agent.sandbox
+    return narrow(bounds, settings, cwd, request.notify) if settings and is_on else bounds
+
+
+def _tell_changed_programs(request: SandboxRequest, sandbox: Sandbox) -> None:
+    agent = request.agent
+    commands: dict[str, str | list[str]] = {}
+    for hook in (*agent.hooks, *request.policy.hooks):
+        if hook.command and not hook.sandbox:
+            commands[f"the hook {hook.name}"] = hook.command
+    for server in agent.mcp_servers:
+        if server.command and not server.sandbox:
+            commands[f"the MCP server {server.name}"] = [server.command]
+    for callee in agent.callees.values():
+        if callee.command and not callee.sandbox:
+            commands[f"the callee {callee.name}"] = callee.command
+    if not commands or not programs.loses_folders(request.env, sandbox.is_changeable):
+        return
+    for name, command in commands.items():
+        for change in programs.changed_programs(command, request.env, sandbox.is_changeable):
+            request.notify(f"{name} {change}; to run that one, give it `sandbox: true`")

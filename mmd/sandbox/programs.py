@@ -1,0 +1,75 @@
+"""The environment of the user's own programs, which run outside and must not run a command's."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from mmd.policy.syntax import parse
+from mmd.processes import ProcessEnv
+from mmd.sandbox.safe_files import resolve_all
+from mmd.sandbox.scripts import scripts_named
+from mmd.sandbox.toolchains import search_path
+
+_SEARCH_VARIABLES = ("PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "LD_LIBRARY_PATH")
+
+IsChangeable = Callable[[str], bool]
+
+
+def trusted_folders(folders: Sequence[str], is_changeable: IsChangeable) -> list[str]:
+    """Leave out the folders that commands can change or redirect, relative ones included."""
+
+    def is_trusted(folder: str) -> bool:
+        steps = (step for path, links in resolve_all([folder]) for step in (path, *links))
+        return os.path.isabs(folder) and not any(map(is_changeable, steps))
+
+    return list(filter(is_trusted, folders))
+
+
+def program_env(
+    command: str | Sequence[str], env: ProcessEnv, is_changeable: IsChangeable
+) -> ProcessEnv:
+    variables = dict(env.env)
+    for name in ("PATH", *_SEARCH_VARIABLES):
+        if name in variables:
+            kept = trusted_folders(variables.pop(name).split(os.pathsep), is_changeable)
+            if kept or name == "PATH":
+                variables[name] = os.pathsep.join(kept) or os.defpath
+    # Python would search the script's folder, or for `-c` the project, before its own library.
+    variables["PYTHONSAFEPATH"] = "1"
+    scripts = scripts_named(command, env.cwd, env.env)
+    folders = [os.path.dirname(os.path.realpath(path)) for path in scripts if _may_import(path)]
+    if beside := trusted_folders(list(dict.fromkeys(folders)), is_changeable):
+        variables["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [*beside, variables.get("PYTHONPATH")])
+        )
+    return replace(env, env=variables)
+
+
+def _may_import(script: str) -> bool:
+    return os.path.basename(os.path.dirname(script)) not in ("bin", "sbin") or script.endswith(
+        ".py"
+    )
+
+
+def loses_folders(env: ProcessEnv, is_changeable: IsChangeable) -> bool:
+    return trusted_folders(search_path(env.env), is_changeable) != search_path(env.env)
+
+
+def changed_programs(
+    command: str | Sequence[str], env: ProcessEnv, is_changeable: IsChangeable
+) -> Iterator[str]:
+    """Yield a sentence for each program of a command that the shorter `PATH` finds elsewhere."""
+    folders = [os.path.join(env.cwd, folder) for folder in search_path(env.env)]
+    trusted = trusted_folders(search_path(env.env), is_changeable)
+    if isinstance(command, str):
+        names = [each.words[0].text for each in parse(command).commands if each.words]
+    else:
+        names = list(command[:1])
+    for name in dict.fromkeys(name for name in names if "/" not in name):
+        before = shutil.which(name, path=os.pathsep.join(folders))
+        after = shutil.which(name, path=os.pathsep.join(trusted))
+        if before != after:
+            instead = f"runs {after}" if after else f"does not find {name}"
+            yield f"{instead}, since commands can change {before}"

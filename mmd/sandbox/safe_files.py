@@ -1,0 +1,193 @@
+"""Working in folders that commands can change, where any name may be a link to anywhere."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from mmclient import platform
+from mmd.paths import is_within
+
+MAX_LINKS = 40
+_FOLDER = platform.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+_SET_ASIDE_SUFFIX = ".set-aside"
+
+
+class Resolved(NamedTuple):
+    path: str
+    links: dict[str, str]
+    """The links that were followed, each with its target as written."""
+
+
+def resolve(path: str, source_of: Callable[[str], str] = str) -> Resolved:
+    """Follow the links in an absolute path, which need not exist.
+
+    `source_of` gives the place where a path is really kept. Raise `OSError` for a loop.
+    """
+    resolved = ""
+    links: dict[str, str] = {}
+    followed = 0
+    pending = path.split("/")[::-1]
+    while pending:
+        name = pending.pop()
+        if name == "..":
+            resolved = resolved.rpartition("/")[0]
+        if name in ("", ".", ".."):
+            continue
+        step = f"{resolved}/{name}"
+        target = link_target(source_of(step))
+        if target is None:
+            resolved = step
+            continue
+        followed += 1
+        if followed > MAX_LINKS:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+        links[step] = target
+        pending += target.split("/")[::-1]
+        if target.startswith("/"):
+            resolved = ""
+    return Resolved(resolved or "/", links)
+
+
+def resolve_all(paths: Iterable[str]) -> Iterator[Resolved]:
+    """Resolve each path, and leave out those that loop."""
+    for path in paths:
+        with suppress(OSError):
+            yield resolve(path)
+
+
+def link_target(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
+
+
+def exists(path: str) -> bool:
+    """Return whether anything has this name, even a broken link."""
+    return os.access(path, os.F_OK, follow_symlinks=False)
+
+
+def is_within_any(folders: Iterable[str], path: str) -> bool:
+    return any(is_within(folder, path) for folder in folders)
+
+
+def parents(path: str) -> Iterator[str]:
+    """Yield the folders above a path, nearest first."""
+    while path != "/":
+        path = path.rpartition("/")[0] or "/"
+        yield path
+
+
+def shown(path: str) -> str:
+    """Return a path as one line of valid text."""
+    return "".join(character if character.isprintable() else "?" for character in path)
+
+
+def read_file(path: str, max_bytes: int = 1 << 20) -> bytes | None:
+    """Return a regular file's bytes, or None if it is missing, too large or anything else."""
+    with suppress(OSError, ValueError):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode) and status.st_size <= max_bytes:
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                return file.read(max_bytes)
+    return None
+
+
+def read_text(path: str) -> str:
+    return os.fsdecode(read_file(path) or b"").removeprefix("\N{BYTE ORDER MARK}")
+
+
+@contextmanager
+def open_folder(root: str, relative: str, *, create: bool = False) -> Iterator[int]:
+    """Open a folder under `root`, following no link. `create` replaces what is in the way."""
+    folder = os.open(root, platform.O_PATH | os.O_DIRECTORY)
+    try:
+        for name in filter(None, relative.split("/")):
+            if create:
+                _make_folder(folder, name)
+            parent, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
+            os.close(parent)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def make_folder(root: str, relative: str) -> None:
+    with open_folder(root, relative, create=True):
+        pass
+
+
+def put_file(root: str, relative: str, content: bytes) -> None:
+    """Make a file under `root` hold `content`, whatever is there now."""
+    parent, name = os.path.split(relative)
+    with open_folder(root, parent, create=True) as folder:
+        mode = _mode(folder, name)
+        path = f"{platform.descriptor_path(folder)}/{name}"
+        if stat.S_ISREG(mode) and read_file(path) == content:
+            return
+        if stat.S_ISDIR(mode):
+            _rename_aside(folder, name)
+        draft = f".{name}.{os.urandom(6).hex()}"
+        created = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        with open(created, "wb") as file:
+            file.write(content)
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def put_link(root: str, relative: str, target: str) -> None:
+    """Make a name under `root` a link to `target`, and set aside whatever else has that name."""
+    parent, name = os.path.split(relative)
+    with open_folder(root, parent, create=True) as folder:
+        if link_target(f"{platform.descriptor_path(folder)}/{name}") == target:
+            return
+        if _mode(folder, name):
+            _rename_aside(folder, name)
+        os.symlink(target, name, dir_fd=folder)
+
+
+def remove_file(root: str, relative: str) -> None:
+    parent, name = os.path.split(relative)
+    with suppress(OSError), open_folder(root, parent) as folder:
+        os.unlink(name, dir_fd=folder)
+
+
+def set_aside(path: str) -> tuple[str, str]:
+    """Rename a file, or else the first link on the way to it. Return the old and new paths."""
+    links = [folder for folder in parents(path) if os.path.islink(folder)]
+    old = links[-1] if links else path
+    parent, name = os.path.split(old)
+    with open_folder("/", parent) as folder:
+        return old, os.path.join(parent, _rename_aside(folder, name))
+
+
+def _mode(folder: int, name: str) -> int:
+    try:
+        return os.lstat(name, dir_fd=folder).st_mode
+    except FileNotFoundError:
+        return 0
+
+
+def _make_folder(parent: int, name: str) -> None:
+    mode = _mode(parent, name)
+    if stat.S_ISDIR(mode):
+        return
+    if mode:
+        _rename_aside(parent, name)
+    with suppress(FileExistsError):
+        os.mkdir(name, 0o755, dir_fd=parent)
+
+
+def _rename_aside(folder: int, name: str) -> str:
+    new_name = name + _SET_ASIDE_SUFFIX
+    if _mode(folder, new_name):
+        new_name += f"-{os.urandom(3).hex()}"
+    try:
+        os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=folder)
+    except PermissionError:  # a command made the folder read-only
+        path = platform.descriptor_path(folder)
+        os.chmod(path, os.stat(folder).st_mode | stat.S_IRWXU)
+        os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=folder)
+    return new_name

@@ -1,0 +1,146 @@
+"""Which of the files that are named like secrets really are."""
+
+import os
+import stat
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+from msgspec import Struct
+
+from mmd.paths import relative_to
+from mmd.policy.secrets import is_secret_name
+from mmd.sandbox.bounds import Bounds
+from mmd.sandbox.git.repository import Repository, open_repository
+from mmd.sandbox.safe_files import exists, is_within_any, parents, put_file, read_file
+from mmd.sandbox.storage import ledger_path, make_private_folder
+from mmd.sandbox.survey import is_in_dependency_folder
+
+_FILE_CLOCK = 5
+"""CLOCK_REALTIME_COARSE, by which files are stamped. It lags behind the exact time."""
+_saving = threading.Lock()
+
+
+class Activity:
+    """When commands were running. A file that changed at such a time is taken for theirs."""
+
+    def __init__(self) -> None:
+        self._periods: list[list[float]] = []
+
+    @contextmanager
+    def command(self) -> Iterator[None]:
+        period = [time.clock_gettime_ns(_FILE_CLOCK), float("inf")]
+        self._periods.append(period)
+        try:
+            yield
+        finally:
+            period[1] = time.time_ns()
+
+    def includes(self, changed_ns: int) -> bool:
+        return any(start <= changed_ns <= end for start, end in self._periods)
+
+    def made(self, path: str) -> bool:
+        with suppress(OSError):
+            return self.includes(os.lstat(path).st_ctime_ns)
+        return False
+
+    def forget_before(self, moment_ns: int) -> None:
+        self._periods = [period for period in self._periods if period[1] > moment_ns]
+
+
+class _Ledger(Struct):
+    """What lasts from one session to the next. File names need not be UTF-8."""
+
+    secret: set[bytes] = set()
+    """Once a file is known to be secret, nothing that a command does uncovers it."""
+    made: set[tuple[int, int]] = set()
+    """The inode and change time of files that commands made, which the user has not edited."""
+
+
+class SecretFiles:
+    def __init__(self, bounds: Bounds, activity: Activity) -> None:
+        self._bounds = bounds
+        self._activity = activity
+        self._path = ledger_path(bounds.project.root if bounds.project else "/")
+
+    def is_secret(self, path: str, *, named_so: bool) -> bool:
+        """Judge one real path. `named_so` is whether the name by which it was reached is one."""
+        ledger = self._load()
+        is_candidate = named_so or is_secret_name(path) or os.fsencode(path) in ledger.secret
+        return is_candidate and path not in self._bounds.read and self._judge(path, ledger)
+
+    def select(self, candidates: Iterable[str]) -> list[str]:
+        """Return the secret files among these and those that were known, and record the result."""
+        before = self._load()
+        paths = {*map(os.path.realpath, candidates), *map(os.fsdecode, before.secret)}
+        after = _Ledger()
+        for path in paths:
+            if self._judge(path, before):
+                after.secret.add(os.fsencode(path))
+            elif (stamp := _stamp(path)) and self._was_made(stamp, before):
+                after.made.add(stamp)
+        if after != before:
+            self._save(after)
+        return sorted({*map(os.fsdecode, after.secret)} - {*self._bounds.read})
+
+    def note_made(self, path: str) -> None:
+        if is_secret_name(path) and (stamp := _stamp(path)):
+            ledger = self._load()
+            ledger.secret.discard(os.fsencode(path))
+            ledger.made.add(stamp)
+            self._save(ledger)
+
+    def _judge(self, path: str, ledger: _Ledger) -> bool:
+        was_secret = os.fsencode(path) in ledger.secret
+        try:
+            status = os.lstat(path)
+        except OSError as error:
+            return was_secret and isinstance(error, PermissionError)
+        if not stat.S_ISREG(status.st_mode):
+            return False
+        roots = self._bounds.untrusted
+        if was_secret:
+            return not is_tracked(path, roots, unchanged=True)
+        if not is_within_any(roots, path) or any(is_in_dependency_folder(path, r) for r in roots):
+            return False
+        is_made = self._was_made((status.st_ino, status.st_ctime_ns), ledger)
+        return not is_made and not is_tracked(path, roots)
+
+    def _was_made(self, stamp: tuple[int, int], ledger: _Ledger) -> bool:
+        return stamp in ledger.made or self._activity.includes(stamp[1])
+
+    def _load(self) -> _Ledger:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(read_file(self._path) or b"{}", type=_Ledger)
+        return _Ledger()
+
+    def _save(self, ledger: _Ledger) -> None:
+        folder, name = os.path.split(self._path)
+        with _saving:
+            make_private_folder(folder)
+            put_file(folder, name, msgspec.json.encode(ledger))
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.lstat(path)
+        return status.st_ino, status.st_ctime_ns
+    return None
+
+
+def repository_around(path: str, roots: tuple[str, ...]) -> Repository | None:
+    for folder in parents(path):
+        if is_within_any(roots, folder) and exists(f"{folder}/.git"):
+            return open_repository(folder)
+    return None
+
+
+def is_tracked(path: str, roots: tuple[str, ...], *, unchanged: bool = False) -> bool:
+    """With `unchanged`, git must hold this very content, so that hiding it would hide nothing."""
+    if not (repository := repository_around(path, roots)):
+        return False
+    index = repository.read_index()
+    blob_id = index.blob_ids().get(relative_to(repository.work_tree, path) or "")
+    return blob_id is not None and (not unchanged or blob_id == index.blob_id_of(path))

@@ -1,0 +1,116 @@
+"""A bash that takes its line on standard input, so that it can start before the line is known.
+
+The line also stays out of its arguments, where `pgrep -f` would find it.
+"""
+
+import asyncio
+import os
+import re
+import select
+import shutil
+import subprocess
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from mmclient import platform
+from mmd.errors import ProcessError
+from mmd.processes import ProcessEnv, Scope, Sink
+
+BASH = shutil.which("bash", path=os.defpath) or "bash"
+
+_SIZE_DIGITS = 8
+_LINE = "BASH_EXECUTION_STRING"
+_RECEIVE = (
+    f'read -rN{_SIZE_DIGITS} _s && read -rN"$_s" _s || exit; read -rN2000000000 {_LINE} || :; '
+    f'eval "$_s"; eval "${_LINE}"'
+)
+# Without --norc, bash reads ~/.bashrc when it believes that sshd started it.
+_COMMAND = (BASH, "--norc", "-c", _RECEIVE)
+_RESET = 'unset _s; exec </dev/null; SECONDS=0; [[ . -ef $PWD ]] || cd -- "$PWD" || exit'
+_ONE_COMMAND = re.compile(
+    r"""[ \t]*(?!time\s|coproc\s)(?P<program>[\w./][\w./+-]*)
+        (?:[ \t](?:[^'"\\;&|<>()`\n]|\\.|'[^']*+'|"(?:[^"\\`]|\\.)*+")*+)?\n?""",
+    re.VERBOSE | re.ASCII,
+)
+
+
+class Shell:
+    """Runs one line."""
+
+    def __init__(self, scope: Scope, env: ProcessEnv, script: bytes | None = None) -> None:
+        """Start bash. With no `script` it waits for `send`. Raise `ProcessError` if it can't."""
+        self.env = env
+        self._output: Sink = lambda chunk: None
+        self._waiting: int | None = None
+        with ExitStack() as theirs, ExitStack() as on_failure:
+            try:
+                if script is None:
+                    stdin, self._waiting = os.pipe()
+                else:
+                    stdin = platform.memory_file("line")
+                theirs.callback(os.close, stdin)
+                if script:
+                    os.pwrite(stdin, script, 0)
+            except OSError as error:
+                raise ProcessError(f"could not start: {error}") from error
+            on_failure.callback(self.dismiss)
+            self.child = scope.spawn(
+                _COMMAND, env, stdin=stdin, stdout=self._forward, stderr=subprocess.STDOUT
+            )
+            on_failure.pop_all()
+
+    def send(self, script: bytes) -> bool:
+        """Give a waiting shell its script. Return False, and dismiss it, if it can't take it."""
+        try:
+            # A longer one might arrive in part, and half a line must never run.
+            if self._waiting is None or len(script) > select.PIPE_BUF or not self.child.alive:
+                return False
+            os.write(self._waiting, script)
+        except BrokenPipeError:
+            return False
+        finally:
+            self.dismiss()
+        return True
+
+    def dismiss(self) -> None:
+        if self._waiting is not None:
+            os.close(self._waiting)
+            self._waiting = None
+
+    async def wait(self, output: Sink, later: Sink | None) -> int:
+        """Return the exit status. Cancelling this ends the line and all that it started."""
+        self._output = output
+        self.child.background = later
+        try:
+            return await self.child.wait()
+        except asyncio.CancelledError:
+            await self.child.stop()
+            raise
+
+    def _forward(self, chunk: bytes) -> None:
+        self._output(chunk)
+
+
+def script_for(line: str, variables: Mapping[str, str]) -> bytes:
+    """Return what a `Shell` needs in order to run a line with these variables added."""
+    steps = [_RESET, *(f"export {name}={_quote(value)}" for name, value in variables.items())]
+    if simple := _ONE_COMMAND.fullmatch(line):
+        steps.append(_replace_shell_by(simple["program"]))
+    setup = "; ".join([*steps, ":"])
+    return f"{len(setup):0{_SIZE_DIGITS}}{setup}".encode() + os.fsencode(line)
+
+
+def _replace_shell_by(program: str) -> str:
+    """As `bash -c` does for a single program, so that a signal that kills it is seen as one."""
+    if "/" in program:
+        is_program = f"[[ -f {program} && -x {program} ]]"
+    else:
+        is_program = f"{{ hash {program} && hash -t {program}; }} &>/dev/null"
+    return f'{is_program} && {_LINE}="exec ${_LINE}"'
+
+
+def _quote(value: str) -> str:
+    """Quote in ASCII, since `read` counts characters in whatever locale the user has."""
+    if re.fullmatch(r"[\w-]+", value, re.ASCII):
+        return value
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(value)) + "'"
