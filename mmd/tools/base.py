@@ -25,7 +25,7 @@ class Output(Struct, frozen=True):
 
 
 class Invocation(Struct, frozen=True):
-    """What the agent lends to one running call."""
+    """What a running call gets from its turn."""
 
     clock: Clock
     """For the call's time limit: `async with clock.limit(seconds)`."""
@@ -43,18 +43,17 @@ class Action(Struct, frozen=True):
     """One of ACP's tool kinds."""
     run: Callable[[Invocation], Awaitable[Output]]
     """May raise `ToolError`."""
-    subject: str = ""
-    """What an `allow` pattern is compared with: the command, the path or the callee."""
-    path: str | None = None
-    """The file that it touches, with links resolved."""
-    harmless: bool = False
-    """Whether a top agent may do it unasked."""
-    preview: Callable[[], Awaitable[Diff]] | None = None
-    """The change that `run` will make. Called after the hooks, and may raise `ToolError`."""
-    call: Call | None = None
+    call: Call
     """What rules and approvals judge."""
+    preview: Callable[[], Awaitable[Diff]] | None = None
+    """Returns the change that `run` will make. Called after the hooks; may raise `ToolError`."""
     changes_files: bool = False
     """Whether it may change the project, which must then be recorded first for undo."""
+
+    @property
+    def path(self) -> str | None:
+        """The file that it touches, with links resolved."""
+        return self.call.path
 
 
 class Tool(Protocol):
@@ -62,7 +61,10 @@ class Tool(Protocol):
     def spec(self) -> ToolSpec: ...
 
     def plan(self, arguments: Json) -> Action:
-        """Check the arguments, quickly and with no effect. Raises `ToolError`."""
+        """Check the arguments, quickly and with no effect.
+
+        A `ToolError` goes to the model. Any other `MmError` ends the turn.
+        """
 
 
 class Editor(Protocol):

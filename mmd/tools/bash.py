@@ -61,7 +61,6 @@ class Bash:
             kind="execute",
             run=partial(self._run, given),
             call=Call("bash", given.command, reach="unconfined"),
-            subject=given.command,
             changes_files=True,
         )
 

@@ -10,9 +10,7 @@ from msgspec.structs import replace
 from mmclient.contract import TOKEN_VARIABLE
 from mmd.config.values import Agent, McpServer, Team
 from mmd.processes import ProcessEnv
-
-VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-"""`${NAME}` or `${NAME:-default}`."""
+from mmd.variables import secret_headers, variables_in
 
 _ALWAYS_SECRET = re.compile(
     r"SECRET|PASSWORD|PASSWD|PASSPHRASE|_(KEY|TOKEN)$"
@@ -29,7 +27,6 @@ _ABOUT_A_SECRET = re.compile(
     r"|PROVIDER|HELPER|COMMAND|PREFIX|ISSUER|ALGORITHM|LIMIT|SIZE|LENGTH|COUNT|TTL|TIMEOUT)$"
     r"|^GIT_CONFIG_KEY_\d+$|^GOOGLE_APPLICATION_CREDENTIALS$"
 )
-_SECRET_HEADER = re.compile(r"AUTH|COOKIE|KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 # Digits before a `;` or a `,` are a port, as in `jdbc:sqlserver://db:1433;user=me@corp`.
 _URL_PASSWORD = re.compile(r'(://[^\s/?#":]*):(?!\d+[;,])[^\s/?#"]*@')
 _NAMES_CACHED = 1024
@@ -49,19 +46,14 @@ def is_secret_name(name: str) -> bool:
 def secret_settings(server: McpServer) -> list[str]:
     """Return the values in a server's `env` and `headers` that are named like secrets."""
     in_env = [value for name, value in server.env.items() if is_secret_name(name)]
-    in_headers = [value for name, value in server.headers.items() if _SECRET_HEADER.search(name)]
-    return in_env + in_headers
+    return in_env + secret_headers(server.headers)
 
 
 def secret_variables(server: McpServer) -> set[str]:
     """Return the variables that a server gets a secret from, whatever they are called."""
     settings = [*server.args, server.url or "", *server.env.values(), *server.headers.values()]
-    named_like_secrets = filter(is_secret_name, _variables_in(settings))
-    return {*_variables_in(secret_settings(server)), *named_like_secrets}
-
-
-def _variables_in(settings: list[str]) -> list[str]:
-    return [reference[1] for setting in settings for reference in VARIABLE.finditer(setting)]
+    named_like_secrets = filter(is_secret_name, variables_in(settings))
+    return {*variables_in(secret_settings(server)), *named_like_secrets}
 
 
 @lru_cache(_TEAMS_CACHED)
@@ -71,6 +63,8 @@ def keys_of(team: Team) -> frozenset[str]:
     for agent in team.members.values():
         if isinstance(agent, Agent):
             names.update(*map(secret_variables, agent.mcp_servers))
+            if agent.model:
+                names.update(variables_in(secret_headers(agent.model.headers)))
             if agent.model and agent.model.api_key_env:
                 names.add(agent.model.api_key_env)
     return frozenset(names)

@@ -88,9 +88,6 @@ class Read:
             kind="read",
             run=partial(self._run, target, given),
             call=target.call,
-            subject=target.call.subject,
-            path=target.path,
-            harmless=target.call.harmless,
         )
 
     async def _run(self, target: Target, given: ReadArguments, _: Invocation) -> Output:
@@ -140,8 +137,6 @@ class _Change:
             kind="edit",
             run=self._run,
             call=self._target.call,
-            subject=self._target.call.subject,
-            path=self._target.path,
             preview=self._preview,
             changes_files=True,
         )

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from mmd.config.reachability import unmatched_names
 from mmd.config.values import Agent, ModelChoice
 from mmd.messages import join
 from mmd.processes import ProcessEnv
@@ -56,6 +57,8 @@ async def request_prefix(context: RunContext) -> RequestPrefix:
         )
         extra = {tool.spec.name: tool for tool in session.services.extra_tools(session.agent)}
         tools = {**toolbox.tools, **extra}
+        for notice in unmatched_names(session.team, session.agent, session.policy, tools):
+            session.notify_once(notice)
         specs = [tool.spec for tool in tools.values()]
         session.prefix = RequestPrefix(toolbox, tools, _system_prompt(session, toolbox), specs)
     return session.prefix

@@ -198,6 +198,11 @@ def test_the_demo_skill_asks_another_agent_through_the_hooks(mm, model):
     mm.ctl("hook", "test", "agent.yaml", status=0)
 
 
-def test_the_example_in_the_docs(mm, model):
+def test_the_examples_in_the_docs(mm, model):
+    mm.write(".agents/skills/release/SKILL.md", examples("how-to/use-skills.md", "markdown")[1])
+    model.say("done")
+    mm.run(mm.agent(), "-p", "/release v2", status=0)
+    assert "tag the last commit as v2." in model.requests[0].last
+    assert "Tags a release" not in model.requests[0].system
     mm.write(".agents/skills/changelog/SKILL.md", examples("how-to/use-skills.md", "markdown")[0])
     assert "Adds an entry to CHANGELOG.md" in ToolUser(mm, model, mm.agent()).request().system

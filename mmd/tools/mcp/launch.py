@@ -11,12 +11,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mmd.config.values import McpServer
-from mmd.errors import ConfigError
 from mmd.masking import secrets_in
 from mmd.messages import ToolSpec
 from mmd.processes import ProcessEnv
 from mmd.reaper import MARK_VARIABLE
-from mmd.tools.environment import VARIABLE, secret_settings, secret_variables
+from mmd.tools.environment import secret_settings, secret_variables
+from mmd.variables import expand
 
 # These differ between two runs from one shell, and would keep a server from being shared.
 _PER_RUN_VARIABLES = {MARK_VARIABLE, "_", "OLDPWD"}
@@ -79,19 +79,9 @@ def plan_launch(server: McpServer, variables: Mapping[str, str], env: ProcessEnv
 def _expand(text: str, server: McpServer, variables: Mapping[str, str]) -> str:
     if server.origin is None:
         return text
-    config_folder = os.path.dirname(server.origin.file)
-
-    def value_of(reference: re.Match[str]) -> str:
-        name, default = reference.groups()
-        value = config_folder if name == "MM_CONFIG_DIR" else variables.get(name)
-        if default is not None:
-            return value or default
-        if value is None:
-            problem = f"the MCP server {server.name} needs {reference[0]}, which is not set"
-            raise ConfigError(f"{server.origin}: {problem}")
-        return value
-
-    return VARIABLE.sub(value_of, _BARE_CONFIG_DIR.sub("${MM_CONFIG_DIR}", text))
+    braced = _BARE_CONFIG_DIR.sub("${MM_CONFIG_DIR}", text)
+    known = {**variables, "MM_CONFIG_DIR": os.path.dirname(server.origin.file)}
+    return expand(braced, known, f"{server.origin}: the MCP server {server.name}")
 
 
 def _secrets(server: McpServer, url: str | None, variables: Mapping[str, str]) -> frozenset[str]:
