@@ -2,6 +2,7 @@
 
 import os
 import select
+import statistics
 import termios
 import time
 from contextlib import contextmanager
@@ -11,6 +12,9 @@ from benchmarks.daemon import Daemon
 from benchmarks.figures import Figure, Wrong, duration, under, within
 
 _PROMPT = b"Ask anything"
+_STEERING_PROMPT = b"steer"
+_UNUSUAL_LETTERS = [chr(code) for code in range(ord("А"), ord("я"))]
+_KEY_INTERVAL_SECONDS = 0.037  # Not a divisor of the time between frames.
 _SILENCE_SECONDS = 60
 
 
@@ -33,6 +37,27 @@ class Window:
     def ask(self):
         os.write(self._descriptor, b"ping\r")
         self.see(b"pong", _PROMPT)
+
+    def echo_seconds(self, keys):
+        """Type `keys` keys during a turn, one at a time. Return how long each took to appear."""
+        os.write(self._descriptor, b"ping\r")
+        self.see(_STEERING_PROMPT)
+        delays = []
+        for key in _UNUSUAL_LETTERS[:keys]:
+            self._read_for(_KEY_INTERVAL_SECONDS)
+            began = time.perf_counter()
+            os.write(self._descriptor, key.encode())
+            self.see(key.encode())
+            delays.append(time.perf_counter() - began)
+        os.write(self._descriptor, b"\x03")
+        self.see(b"Cancelled.")  # So the turn was still running at the last key.
+        return delays
+
+    def _read_for(self, seconds):
+        end = time.perf_counter() + seconds
+        while (left := end - time.perf_counter()) > 0:
+            if select.select([self._descriptor], [], [], left)[0]:
+                os.read(self._descriptor, 1 << 16)
 
     def cpu_seconds(self):
         return int(Path(f"/proc/{self._process.pid}/schedstat").read_text().split()[0]) / 1e9
@@ -99,4 +124,18 @@ def drawing(lab):
     yield within(label, long, f"{tokens // 10:,} tokens", short, 12)
 
 
-ROWS = (prompt, drawing)
+def echo(lab):
+    daemon = Daemon(lab)
+    loads = {
+        "an answer streams at 10,000 tokens a second": "drip-100000",
+        "a command floods": f"output-{10**12}",
+    }
+    for label, script in loads.items():
+        with _window(daemon, daemon.agent(script, yolo=True)) as window:
+            delays = sorted(window.echo_seconds(lab.sized(60, 5)))
+        median = f"median: {duration(statistics.median(delays))}"
+        slow = delays[len(delays) * 95 // 100]
+        yield under(f"A key is echoed while {label}, 95th percentile", slow, 0.02, median)
+
+
+ROWS = (prompt, drawing, echo)

@@ -3,13 +3,15 @@
 import os
 import time
 
-from mmclient.text import one_line, write
+from mmclient.text import one_line
+from mmctl.stdio import write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "1;31", "32", "33"
+_LINE_BYTES = 4096
 _COLOURED = os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
@@ -23,19 +25,38 @@ def show_json(value: object) -> None:
     show(json.dumps(value, indent=2))  # ASCII, so inert too
 
 
+def ask(question: str, keyboard: int = 0) -> str | None:
+    """Ask on stderr, and return the line that the user types. Return None for Ctrl-D."""
+    write(2, question.encode())
+    line = os.read(keyboard, _LINE_BYTES)
+    if not line:
+        write(2, b"\n")
+        return None
+    return line.decode(errors="replace").strip()
+
+
+def confirm(question: str, *, default: bool, keyboard: int = 0) -> bool:
+    """Ask until the answer is yes or no. Enter alone means `default`, and Ctrl-D means no."""
+    meanings = {"": default, "y": True, "yes": True, "n": False, "no": False}
+    while (answer := ask(f"{question} [{'Y/n' if default else 'y/N'}] ", keyboard)) is not None:
+        if answer.lower() in meanings:
+            return meanings[answer.lower()]
+    return False
+
+
 def paint(text: str, style: str = "") -> str:
-    """`text`, inert and on one line, and styled if stdout is a terminal."""
+    """Return `text` inert and on one line, and styled if stdout is a terminal."""
     text = one_line(text)
     return f"\x1b[{style}m{text}\x1b[0m" if _COLOURED and style and text else text
 
 
 def words(*parts: str | None, between: str = " ") -> str:
-    """The parts that are not empty."""
+    """Join the parts that are not empty."""
     return between.join(filter(None, parts))
 
 
 def columns(rows: "Sequence[Sequence[str]]") -> list[str]:
-    """Rows of unstyled cells, lined up."""
+    """Line up rows of unstyled cells."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -56,12 +77,20 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
 
 
+def dollars(amount: float) -> str:
+    """Format a cost. A small one keeps two significant digits, so that it never reads as zero."""
+    decimals = 2
+    while 0 < amount < 10 ** (1 - decimals):
+        decimals += 1
+    return f"${amount:,.{decimals}f}"
+
+
 def moment(epoch_seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch_seconds))
 
 
 def place(path: str) -> str:
-    """A path as short as it can be for a reader in this folder."""
+    """Shorten a path for a reader who is in this folder."""
     for folder, short in ((os.getcwd(), ""), (os.environ.get("HOME"), "~/")):
         if folder and path.startswith(f"{folder}/"):
             return one_line(short + path.removeprefix(f"{folder}/"))

@@ -1,102 +1,154 @@
-"""Asks the user about a tool call."""
+"""Asks the user about a tool call, or about a host that a command wants to reach."""
 
-import os
-import re
-import select
-import termios
-from typing import Any
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from rich.text import Text
 
 from mmclient.text import one_line
 from mmctl.session import Session
 from mmctl.terminal.calls import call_lines, framed
+from mmctl.terminal.draft import Burst
+from mmctl.terminal.editor import Cancel, Editor, Input, Line, Prompt
+from mmctl.terminal.link import Link
 from mmctl.terminal.screen import Screen
 
-_LINE_BYTES = 4096
-_PASTE_MARK = re.compile(r"\x1b\[20[01]~")
-_YES = {"y": "once", "yes": "once", "a": "session", "always": "session"}
+Json = dict[str, Any]
+
+SETTLE_SECONDS = 0.4
+"""A key is an answer only if no other follows this soon. Otherwise it starts a word."""
+_BELL = "\a"
+_KEYS = {"once": "y", "session": "a", "always": "p", "no": "n"}
+_WORDS = {"yes": "y", "always": "a", "no": "n"}
+_WARNINGS = {
+    "outside": "This leaves the sandbox: it can touch anything that you can.",
+    "unconfined": "This is unconfined: with no sandbox, it can touch anything that you can.",
+    "host": "A command in the sandbox could send this host anything that it can read.",
+}
+
+
+class _Reply(NamedTuple):
+    option: str | None
+    reason: str | None = None
+
+
+async def ask_approval(
+    session: Session, link: Link, editor: Editor, on_other: Callable[[Input], None]
+) -> None:
+    """Show the oldest request, and answer it as the user says.
+
+    `on_other` gets each input that is not an answer. Esc and Ctrl-C also end the request.
+    """
+    requests = session.connection.requests
+    request = requests[0]
+    approval = _Approval(request["params"], editor)
+    reply = None
+    with editor.prompting(approval.show()):
+        while reply is None and session.is_busy and request in requests:
+            link.check()
+            pressed = await editor.next_input(SETTLE_SECONDS / 8 if editor.draft.text else None)
+            reply = approval.read(pressed)
+            if reply is None and pressed is not None:
+                on_other(pressed)
+            if isinstance(pressed, Cancel):
+                break
+    approval.conclude()
+    session.answer(request, *reply or _Reply(None))
+
+
+class _Approval:
+    def __init__(self, params: Json, editor: Editor) -> None:
+        self._params = params
+        self._editor = editor
+        self._screen = Screen(editor.descriptor)
+        self._names = {option["optionId"]: option["name"] for option in params["options"]}
+        self._options = {key: option for option, key in _KEYS.items() if option in self._names}
+        self._question = f"  Allow? [{'/'.join(self._options)}] "
+        if "session" in self._names:  # Where "once" is not offered, y is still a yes.
+            self._options.setdefault("y", "session")
+        self._shown_at = time.monotonic()
+        self._answer = "(withdrawn)"
+
+    def show(self) -> Prompt:
+        """Print the request, ring the bell, and return the prompt to show under it."""
+        self._screen.add(self._describe())
+        self._editor.print(self._screen.take() + _BELL)
+        if not self._editor.draft.text:
+            self._editor.show_live("")
+            return Prompt(self._question, hint="", in_turn=True)
+        advice = Text.assemble((self._question, "bold cyan"), ("pause, then press a key", "dim"))
+        self._editor.show_live(self._screen.live([advice]))
+        return Prompt(hint="", in_turn=True)
+
+    def read(self, pressed: Input | None) -> _Reply | None:
+        """Return the reply that an entered line or a lone key gives, if any."""
+        draft = self._editor.draft
+        if isinstance(pressed, Line):
+            return self._take(pressed.text, pressed.burst)
+        is_one_key = len(draft.burst.added_to(draft.text)) == 1
+        has_settled = time.monotonic() - draft.burst.ended >= SETTLE_SECONDS
+        if pressed is None and is_one_key and has_settled:
+            return self._take(draft.text, draft.burst)
+        return None
+
+    def conclude(self) -> None:
+        self._screen.add([Text(self._question + one_line(self._answer)), Text()])
+        self._editor.print(self._screen.take())
+
+    def _take(self, text: str, burst: Burst) -> _Reply | None:
+        """Read the latest typing as an answer. What was typed before it goes back in the editor."""
+        if burst.began < self._shown_at:
+            return None
+        answer = burst.added_to(text).strip()
+        first, _, rest = answer.partition(" ")
+        word = first.lower().rstrip(",:")
+        option = self._options.get(_WORDS.get(word, word))
+        if option is None or (rest and (option != "no" or burst.before.text)):
+            return None
+        draft = self._editor.draft
+        if burst.before.text or draft.text == text:
+            draft.document = burst.before
+        self._answer = answer
+        # In "no tests yet", the first word is part of the reason.
+        reason = answer if rest and word == "no" else rest.strip()
+        return _Reply(option, reason or None)
+
+    def _describe(self) -> list[Text]:
+        screen = self._screen
+        about = self._params["_meta"]["mm"]
+        lines = call_lines(about["tool"], about["title"], self._params["toolCall"])
+        body = framed(list(lines), screen.width)
+        rows = [*screen.wrapped(Text("? ", "bold yellow"), _heading(about)), *body]
+        if warning := _WARNINGS.get(about.get("reach")):
+            rows += screen.wrapped(Text("  "), Text(warning, "bold red"))
+        if about.get("reason"):
+            rows += screen.wrapped(Text("  "), Text(one_line(about["reason"]), "yellow"))
+        for option, key in _KEYS.items():
+            if option in self._names:
+                meaning = one_line(self._names[option])
+                if option == "no":
+                    meaning += "; words after the n tell the model why"
+                rows += screen.wrapped(Text(f"  {key}  ", "bold yellow"), Text(meaning, "dim"))
+        if len(rows) >= screen.height:
+            advice = f"The call takes {len(body)} rows: scroll up to read all of it."
+            rows += screen.wrapped(Text("  "), Text(advice, "bold yellow"))
+        return rows
+
+
+def _heading(about: Json) -> Text:
+    who = one_line(" › ".join(about["chain"])), "bold"
+    tool = one_line(about["tool"]), "bold"
+    match about.get("reach"):
+        case "host":
+            return Text.assemble(who, " wants to ", ("reach a new host", "bold red"))
+        case "outside":
+            return Text.assemble(who, " wants to use ", tool, (" outside the sandbox", "bold red"))
+        case _:
+            return Text.assemble(who, " wants to use ", tool)
 
 
 def approve_beside_output(session: Session) -> None:
-    """Ask on the keyboard's terminal, when stdout goes elsewhere."""
-    descriptor = os.dup(2) if os.isatty(2) else os.open(os.ttyname(0), os.O_WRONLY | os.O_NOCTTY)
-    try:
-        approve(session, Screen(descriptor))
-    finally:
-        os.close(descriptor)
+    from mmctl.terminal.watch import approve
 
-
-def approve(session: Session, screen: Screen) -> None:
-    """Answer the oldest request. Events wait meanwhile, so that none can push it out of sight."""
-    request = session.connection.requests[0]
-    choices = {option["optionId"]: option["name"] for option in request["params"]["options"]}
-    held: list[dict[str, Any]] = []
-    show, session.on_event = session.on_event, held.append
-    try:
-        with screen.keyboard(editing=True):
-            screen.gap()
-            screen.add(_describe(request["params"], choices, screen))
-            termios.tcflush(0, termios.TCIFLUSH)  # What was typed before is no answer to this.
-            screen.draw()
-            reply = _read_reply(session, request, choices, screen)
-    finally:
-        session.on_event = show
-    if request in session.connection.requests:
-        session.connection.requests.remove(request)
-    session.connection.respond(request, reply)
-    screen.gap()
-    screen.draw()
-    for event in held:
-        show(event)
-
-
-def _describe(params: dict[str, Any], choices: dict[str, str], screen: Screen) -> list[Text]:
-    about, call = params["_meta"]["mm"], params["toolCall"]
-    who, tool = one_line(" › ".join(about["chain"])), one_line(about["tool"])
-    rows = [Text.assemble(("? ", "bold yellow"), (who, "bold"), " wants to use ", (tool, "bold"))]
-    rows += (body := framed(list(call_lines(about["tool"], about["title"], call)), screen.width))
-    if about.get("reason"):
-        rows.append(Text(f"  A hook asks: {one_line(about['reason'])}", "yellow"))
-    rows.append(_choice("y", "Allow once"))
-    if "session" in choices:
-        rows.append(_choice("a", one_line(choices["session"])))
-    rows.append(_choice("n", "Decline; words after the n tell the model why"))
-    if sum(row.cell_len // screen.width + 1 for row in rows) >= screen.height:
-        warning = f"  The call takes {len(body)} rows: scroll up to read all of it."
-        rows.append(Text(warning, "bold yellow"))
-    return rows
-
-
-def _choice(key: str, meaning: str) -> Text:
-    return Text.assemble("  ", (key, "bold yellow"), "  ", (meaning, "dim"))
-
-
-def _read_reply(
-    session: Session, request: dict[str, Any], choices: dict[str, str], screen: Screen
-) -> dict[str, Any]:
-    """An answer ends with Enter, so that a stray key approves nothing."""
-    question = f"  Allow? [{'y/a/n' if 'session' in choices else 'y/n'}] "
-    connection = session.connection
-    screen.write(question)
-    while session.is_busy and request in connection.requests:
-        if 0 not in select.select([0, connection.socket.fileno()], [], [])[0]:
-            connection.receive()
-            continue
-        line = os.read(0, _LINE_BYTES).decode(errors="replace")
-        line = _PASTE_MARK.sub("", line)
-        if not line.endswith("\n"):
-            screen.write("\n")
-        word, _, reason = (line or "n").strip().partition(" ")
-        if word.lower().rstrip(",:") in ("n", "no"):
-            return _selected("no") | {"_meta": {"mm": {"reason": reason.strip() or None}}}
-        if not reason and (choice := _YES.get(word.lower(), "")) in choices:
-            return _selected(choice)
-        screen.write(question)
-    termios.tcflush(0, termios.TCIFLUSH)
-    screen.write(" (withdrawn)\n")
-    return {"outcome": {"outcome": "cancelled"}}
-
-
-def _selected(choice: str) -> dict[str, Any]:
-    return {"outcome": {"outcome": "selected", "optionId": choice}}
+    approve(session)

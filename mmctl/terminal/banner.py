@@ -1,42 +1,64 @@
-"""The few lines that are printed between turns, with no library to wait for."""
+"""The few lines that are printed between turns. They need no library, so they appear at once."""
 
 import os
 from typing import Any
 
 from mmclient import contract
-from mmclient.text import one_line, write
+from mmclient.text import inert, one_line
 
+MIN_COLUMNS = 12
 _CODES = {"bold": "1", "dim": "2", "red": "31", "yellow": "33", "cyan": "36"}
 _WEIGHTS = ("bold", "dim")
+
+
+def is_dumb() -> bool:
+    return os.environ.get("TERM") in ("dumb", "unknown")
+
+
+def window_size(descriptor: int) -> tuple[int, int]:
+    """Return the columns and rows. A serial line, which reports none, gets the usual ones."""
+    columns, rows = os.get_terminal_size(descriptor)
+    return max(columns or 80, MIN_COLUMNS), rows or 24
 
 
 def paint(text: str, *styles: str) -> str:
     if os.environ.get("NO_COLOR"):
         styles = tuple(style for style in styles if style in _WEIGHTS)
-    if not styles or os.environ.get("TERM") == "dumb":
+    if not styles or is_dumb():
         return text
     return f"\x1b[{';'.join(_CODES[style] for style in styles)}m{text}\x1b[0m"
 
 
-def say(*lines: str) -> None:
-    """Print the lines, and an empty one."""
-    write(1, "".join(f"{line}\n" for line in (*lines, "")).encode())
+def paragraph(*lines: str) -> str:
+    """Join the lines, and end them with an empty one."""
+    return "".join(f"{line}\n" for line in (*lines, ""))
 
 
-def show_banner(info: dict[str, Any]) -> None:
-    agent = paint(one_line(info["agent"]), "bold")
+def banner(info: dict[str, Any]) -> str:
     hooks = " ".join(f"{event}×{count}" for event, count in info["hooks"].items())
     facts = {
         "model:": one_line(info["model"]),
         "asks:": one_line(", ".join(info["callees"])),
         "yolo:": info["yolo"] and paint("calls run without approval", "yellow"),
+        "sandbox:": one_line(info.get("sandbox") or ""),
         "hooks:": hooks or "none",
     }
-    title = f"{paint('mm', 'cyan', 'bold')} {paint(f'{contract.VERSION} ·', 'dim')} {agent}"
-    say(title, *(f"{label:<6} {fact}" for label, fact in facts.items() if fact))
+    name = paint("mm", "cyan", "bold")
+    version = paint(f"{contract.VERSION} ·", "dim")
+    agent = paint(one_line(info["agent"]), "bold")
+    rows = (f"{label:<6} {fact}" for label, fact in facts.items() if fact)
+    return paragraph(f"{name} {version} {agent}", *rows)
 
 
-def show_help(*tables: dict[str, str]) -> None:
+def entered(line: str) -> str:
+    """Return a line that the user entered, as the transcript shows it."""
+    return paragraph(paint("› ", "cyan", "bold") + inert(line).replace("\n", "\n  "))
+
+
+def help_text(*tables: dict[str, str]) -> str:
     width = max(len(name) for table in tables for name in table)
-    for table in tables:
-        say(*(f"  {paint(name.ljust(width), 'cyan')}  {text}" for name, text in table.items()))
+
+    def row(name: str, meaning: str) -> str:
+        return f"  {paint(name.ljust(width), 'cyan')}  {meaning}"
+
+    return "".join(paragraph(*map(row, table, table.values())) for table in tables)

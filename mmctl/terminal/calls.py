@@ -10,24 +10,36 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from mmclient.connection import working_directory
-from mmclient.text import spelt_out
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim cyan", "\\": "dim"}
+_PATCH_HEADERS = ("index ", "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null")
+# Unicode calls these printable, yet they draw nothing: fillers and variation selectors.
+_BLANKS = (
+    (0x034F, 0x034F),
+    (0x115F, 0x1160),
+    (0x17B4, 0x17B5),
+    (0x180B, 0x180F),
+    (0x2800, 0x2800),
+    (0x3164, 0x3164),
+    (0xFE00, 0xFE0F),
+    (0xFFA0, 0xFFA0),
+    (0xE0100, 0xE01EF),
+)
 
 
 def exact(source: str, style: str = "") -> Text:
-    """One line in which whatever can't be seen is spelt out, in reverse video."""
+    """Return one line in which invisible characters are spelt out, in reverse video."""
     text = Text(style=style)
     if source.isascii() and source.isprintable():
         return text.append(source)
-    for escape, run in itertools.groupby(source, spelt_out):
+    for escape, run in itertools.groupby(source, _spelt_out):
         characters = "".join(run)
         text.append(escape * len(characters) if escape else characters, escape and "reverse")
     return text
 
 
 def framed(lines: list[Text], width: int) -> list[Text]:
-    """Lines behind a bar. They are folded by the cell, since wrapping by words drops spaces."""
+    """Put lines behind a bar. Fold them by the cell, since wrapping by words drops spaces."""
     rows = []
     for line in lines:
         ends = itertools.accumulate(map(len, chop_cells(line.plain, width - 5)))
@@ -49,8 +61,17 @@ def diff_lines(diff: dict[str, Any]) -> Iterator[Text]:
             yield Text("\\ no newline at the end", "dim")
 
 
+def patch_line(line: str) -> Text:
+    """Colour one line of a patch in git's format."""
+    if line.startswith("diff "):
+        return Text(line, "bold")
+    if line.startswith(_PATCH_HEADERS):
+        return Text(line, "dim")
+    return Text(line, _DIFF_STYLES.get(line[:1], ""))
+
+
 def call_lines(tool: str, title: str, call: dict[str, Any]) -> Iterator[Text]:
-    """A call's diffs and arguments. For mm's own file tools, the diff says it all."""
+    """Yield a call's diffs and arguments. For mm's own file tools, yield only the diff."""
     if diffs := diffs_of(call):
         for diff in diffs:
             yield exact(diff["path"].removeprefix(f"{working_directory()}/"), "bold")
@@ -70,7 +91,14 @@ def call_lines(tool: str, title: str, call: dict[str, Any]) -> Iterator[Text]:
         yield from lines
 
 
+def _spelt_out(character: str) -> str | None:
+    """Return the escape that stands for an invisible character, or None for a visible one."""
+    code = ord(character)
+    is_blank = code > 0x7F and any(first <= code <= last for first, last in _BLANKS)
+    return ascii(character)[1:-1] if is_blank or not character.isprintable() else None
+
+
 def _lines(text: str) -> list[str]:
-    """Unlike `splitlines`, this breaks at newlines only."""
+    """Split at newlines only. `splitlines` also splits at form feeds and the like."""
     *whole, last = text.split("\n")
     return [f"{line}\n" for line in whole] + ([last] if last else [])

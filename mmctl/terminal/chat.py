@@ -1,117 +1,192 @@
-"""The interactive session."""
+"""The interactive session: it takes one entered line after another."""
 
 import asyncio
 import importlib
-import select
+import os
+import re
 import signal
 import threading
+from collections import deque
 from typing import Any
 
+from prompt_toolkit.application import in_terminal
+
+from mmclient import contract
 from mmclient.failure import Disconnected, Failure
-from mmclient.text import inert, one_line, write
+from mmclient.text import inert, one_line
+from mmctl.notices import Notices
 from mmctl.options import suggestion
 from mmctl.session import Session
-from mmctl.terminal.banner import paint, say, show_banner, show_help
+from mmctl.terminal.banner import banner, entered, help_text, paint, paragraph
+from mmctl.terminal.editor import KEYS, Editor, Line
 from mmctl.terminal.history import QuestionHistory
-from mmctl.terminal.prompt import KEYS, line_editor
+from mmctl.terminal.link import Link
+from mmctl.terminal.mentions import PromptCompleter, mentioned_files
+from mmctl.terminal.outputs import Outputs
 
 Json = dict[str, Any]
 
-PATIENCE_SECONDS = 1
-"""A second Ctrl-C this long after the first leaves mm. A quick double press does not."""
 _OWN_COMMANDS = {
+    "/output": "Show all that the last command printed; /output N for an earlier one",
+    "/detach": "Leave, and let the turn go on; `mm --attach` comes back",
     "/new": "Start a new conversation",
     "/help": "List the commands and keys",
     "/exit": "Leave",
 }
-_DRAWING_MODULE = "mmctl.terminal.turn"
+_EXITS = ("/exit", "/quit")
+_COMMAND = re.compile(r"/[^\W\d_][\w-]*")
+_DRAWING_MODULE = "mmctl.terminal.live_turn"
 _LOAD_AFTER_SECONDS = 0.05
-_MARK_PASTES, _UNMARK_PASTES = b"\x1b[?2004h", b"\x1b[?2004l"
 
 
 class Chat:
+    _link: Link
+
     def __init__(self, session: Session, hello: Json) -> None:
-        self._session, self._hello = session, hello
-        self._history = QuestionHistory(save=hello["save"])
-        self._editor = line_editor(self._commands, self._history)
-        self._loader = threading.Thread(target=importlib.import_module, args=[_DRAWING_MODULE])
-        signal.signal(signal.SIGINT, lambda *_: None)  # Only a turn can be interrupted.
-
-    def read(self) -> str:
-        while True:
-            self._catch_up()
-            try:
-                line = self._editor.prompt(pre_run=self._load_while_user_types)
-            except KeyboardInterrupt:
-                continue
-            except EOFError:
-                return "/exit"
-            say()
-            return line.strip()
-
-    def run(self, line: str) -> None:
-        """Handle `line` and those that follow it, until the user leaves."""
-        while line not in ("/exit", "/quit"):
-            try:
-                self._handle(line)
-            except Disconnected as failure:
-                advice = "; `mm -c` continues the conversation" if self._hello["save"] else ""
-                raise Failure(failure.message + advice) from None
-            except Failure as failure:
-                say(paint(f"✗ {inert(failure.message)}", "red"))
-            line = self.read()
-        self._session.close()
-
-    def _load_while_user_types(self) -> None:
-        if self._loader.ident is None:
-            asyncio.get_running_loop().call_later(_LOAD_AFTER_SECONDS, self._loader.start)
-
-    def _handle(self, line: str) -> None:
-        if line == "/help":
-            show_help(self._commands(), KEYS)
-        elif line == "/new":
-            self._reopen({})
-            show_banner(self._session.info)
-        elif line[:1] == "/" and line[1:].isalpha() and line not in self._commands():
-            raise Failure(f"unknown command {line}{suggestion(line, self._commands())}")
-        else:
-            self._ask(line)
-
-    def _ask(self, question: str) -> None:
-        from mmctl.terminal.turn import watch
-
-        if not self._catch_up():
-            self._reopen({"resume": self._session.id})
-        self._session.ask(question, patience=PATIENCE_SECONDS)
-        write(1, _MARK_PASTES)  # Or each line pasted during the turn would become a question.
-        try:
-            view = watch(self._session)
-        finally:
-            write(1, _UNMARK_PASTES)
-        result = self._session.result()
-        view.sum_up(result)
-        self._history.keep(question, result)
-
-    def _reopen(self, given: dict[str, str]) -> None:
-        """Change sessions. If the new one can't be opened, the old one stays."""
-        usual = signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            session = Session(self._hello, given, self._session.on_event)
-            session.open(interactive=True)
-            self._session.close()
-        finally:
-            signal.signal(signal.SIGINT, usual)
         self._session = session
+        self._hello = hello
+        self._history = QuestionHistory(save=hello["save"])
+        self._outputs = Outputs()
+        self._editor = Editor(0, 1, self._history, PromptCompleter(self._commands))
+        self._queued: deque[str] = deque()
+        self._has_detached = False
 
-    def _catch_up(self) -> bool:
-        """Take in what the daemon sent between turns. False if it has gone."""
-        connection = self._session.connection
+    def run(self, *, attach: bool) -> None:
+        """Converse until the user leaves. With `attach`, first follow the turn that is running."""
         try:
-            while select.select([connection.socket], [], [], 0)[0]:
-                connection.receive()
-        except Disconnected:
-            return False
+            self._editor.run(lambda: self._converse(attach))
+        except Disconnected as failure:
+            advice = "; `mm -c` continues the conversation" if self._hello["save"] else ""
+            raise Failure(failure.message + advice) from None
+        except EOFError:  # The terminal was closed.
+            pass
+        if not self._has_detached:
+            self._session.close()
+
+    async def _converse(self, attach: bool) -> None:
+        loop = asyncio.get_running_loop()
+        terminated = Failure("terminated by SIGTERM", contract.TERMINATED)
+        loop.add_signal_handler(signal.SIGTERM, self._editor.stop, terminated)
+        self._listen()
+        # The prompt appears first. What draws a turn loads while the user types.
+        loader = threading.Thread(target=importlib.import_module, args=[_DRAWING_MODULE])
+        loop.call_later(_LOAD_AFTER_SECONDS, loader.start)
+        if attach:
+            self._session.start("_mm/wait", {})
+            await self._follow_turn()
+        while not self._has_detached:
+            line = await self._next_line()
+            self._editor.print(entered(line))
+            if line.strip() in _EXITS:
+                return
+            try:
+                await self._handle(line)
+            except Disconnected:
+                raise
+            except Failure as failure:
+                self._show_failure(failure)
+
+    async def _next_line(self) -> str:
+        while not self._queued:
+            pressed = await self._editor.next_input()
+            if isinstance(pressed, Line):
+                return pressed.text
+        return self._queued.popleft()
+
+    async def _handle(self, line: str) -> None:
+        question = line.strip()
+        if self._run_now(question):
+            return
+        if question == "/new":
+            await self._reopen({})
+            self._editor.print(banner(self._session.info))
+            return
+        if _COMMAND.fullmatch(question) and question not in self._commands():
+            raise Failure(f"unknown command {question}{suggestion(question, self._commands())}")
+        if not self._link.is_open:
+            await self._reopen({"resume": self._session.id})
+        is_own_command = line.startswith("!")
+        if is_own_command:
+            self._session.start("_mm/shell", {"command": question[1:].strip()})
+        else:
+            self._session.ask(question, attachments=mentioned_files(question))
+        result = await self._follow_turn(is_own_command=is_own_command)
+        self._history.keep(line.rstrip(), result)
+
+    def _is_command(self, line: str) -> bool:
+        name = line.split(maxsplit=1)[0]
+        is_known = name in self._commands()
+        return line.startswith("!") or is_known or bool(_COMMAND.fullmatch(line.strip()))
+
+    def _run_now(self, line: str) -> bool:
+        """Run a command that works during a turn too. Return False for any other line."""
+        try:
+            match line.split():
+                case ["/help"]:
+                    self._editor.print(help_text(self._commands(), KEYS))
+                case ["/output", *number]:
+                    self._editor.print(self._outputs.whole(" ".join(number)))
+                case ["/detach"]:
+                    self._detach()
+                case _:
+                    return False
+        except Failure as failure:
+            self._show_failure(failure)
         return True
+
+    def _detach(self) -> None:
+        if not self._session.is_busy:
+            raise Failure("no turn is running; /exit leaves, and `mm -c` comes back")
+        self._session.detach()
+        self._has_detached = True
+
+    async def _follow_turn(self, *, is_own_command: bool = False) -> Json:
+        from mmctl.terminal.live_turn import LiveTurn
+        from mmctl.terminal.turn import TurnView
+
+        view = TurnView(self._outputs, is_own_command=is_own_command)
+        turn = LiveTurn(
+            self._session, self._link, self._editor, view, self._is_command, self._run_now
+        )
+        result = await turn.follow()
+        self._queued += turn.queued
+        if self._has_detached:
+            self._say_how_to_attach()
+        return result
+
+    def _say_how_to_attach(self) -> None:
+        unsent = [f"Not sent: {one_line(line)}" for line in self._queued]
+        command = paint(f"mm --attach {self._session.id}", "bold")
+        self._editor.print(paragraph(*unsent, f"The turn goes on. To come back: {command}"))
+
+    async def _reopen(self, given: dict[str, str]) -> None:
+        """Change sessions. If the new one can't be opened, the old one stays."""
+        async with in_terminal():
+            usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+            try:
+                session = Session(self._hello, given, Notices().show)
+                session.open(interactive=True)
+            except KeyboardInterrupt:
+                raise Failure("cancelled") from None
+            finally:
+                signal.signal(signal.SIGINT, usual)
+        self._link.close()
+        self._session.close()
+        self._session = session
+        self._listen()
+
+    def _listen(self) -> None:
+        self._session.on_event = self._show_between_turns
+        self._link = Link(self._session.connection, self._editor.wake)
+
+    def _show_between_turns(self, event: Json) -> None:
+        if event["type"] == "notice" and os.isatty(2):
+            self._editor.print(paragraph(paint(f"! {inert(event['text'])}", "yellow")))
+        elif event["type"] == "notice":
+            Notices().show(event)
+
+    def _show_failure(self, failure: Failure) -> None:
+        self._editor.print(paragraph(paint(f"✗ {inert(failure.message)}", "red")))
 
     def _commands(self) -> dict[str, str]:
         commands = self._session.commands

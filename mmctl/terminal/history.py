@@ -10,11 +10,12 @@ from mmclient import contract, history_file
 
 MAX_QUESTION_CHARACTERS = 8000
 _QUESTION_EVENTS = ("preGeneration", "preAsk")
+_ANSWERED = (contract.ANSWERED, contract.UNAPPROVED)
 _UNTOUCHED = ("pass", "context")
 
 
 class QuestionHistory(History):
-    """A question reaches the file only once hooks have let it pass."""
+    """Writes a question to the file only once the hooks have let it pass."""
 
     def __init__(self, *, save: bool) -> None:
         super().__init__()
@@ -25,11 +26,12 @@ class QuestionHistory(History):
             yield from reversed(history_file.load())
 
     def store_string(self, string: str) -> None:
-        """Too early to store anything: see `keep`."""
+        """Do nothing: the hooks have not seen the question yet. `keep` stores it."""
 
     def keep(self, question: str, result: dict[str, Any]) -> None:
-        answered = result["status"] in (contract.ANSWERED, contract.UNAPPROVED)
-        if not (self._save and answered) or len(question) > MAX_QUESTION_CHARACTERS:
+        if not self._save or len(question) > MAX_QUESTION_CHARACTERS:
+            return
+        if result.get("detached") or result["status"] not in _ANSWERED:
             return
         runs = (run for run in result["hooks"] if run["event"] in _QUESTION_EVENTS)
         if all(run["outcome"] in _UNTOUCHED for run in runs):

@@ -1,14 +1,19 @@
 """Markdown within one line: emphasis, code and links."""
 
+import re
+
 from markdown_it import MarkdownIt
 from rich.text import Text
 
 # Entities stay off, since they can spell the characters that `inert` has taken out.
 _PARSER = MarkdownIt("zero").enable(["backticks", "emphasis", "escape", "link", "strikethrough"])
+_MARKUP = re.compile(r"[`*_\\\[~]")
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 
 
 def styled(source: str) -> Text:
+    if not _MARKUP.search(source):
+        return Text(source)
     text = Text()
     styles: list[str] = []
     address = ""

@@ -4,25 +4,26 @@ A finished line is drawn once, and only a bounded tail is ever drawn again. The 
 linear in the answer's length, whatever its shape.
 """
 
+import functools
 import re
+from collections.abc import Callable
 
-from rich import box
 from rich.syntax import Syntax
-from rich.table import Table
 from rich.text import Text
 
 from mmclient.text import inert
+from mmctl.terminal.calls import patch_line
 from mmctl.terminal.inline import styled
 from mmctl.terminal.screen import Screen
+from mmctl.terminal.table import Table
 
 MAX_TAIL_CHARACTERS = 1000
 MAX_TABLE_ROWS = 100
+MAX_PREVIEW_TABLE_ROWS = 8
 
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([^`]*)")
 _RULE = re.compile(r"\s*([-*_])(\s*\1){2,}\s*")
 _LEAD = re.compile(r"(?P<indent> *)(?:(?P<mark>#{1,6}|[-*+>]|\d{1,9}[.)]) +)?")
-_CELL_BORDER = re.compile(r"(?<!\\)\|")
-_TABLE_RULE = re.compile(r"[\s|:]*-[\s|:-]*")
 _MARKS = {"-": "• ", "*": "• ", "+": "• ", ">": "│ "}
 
 
@@ -31,8 +32,8 @@ class MarkdownStream:
         self._screen = screen
         self._tail = ""
         self._fence = ""
-        self._syntax = Syntax("", "text")
-        self._table: list[str] = []
+        self._highlight: Callable[[str], Text] = Text
+        self._table = Table(screen)
         self._carried: tuple[Text, Text] | None = None
         """The margin and the last row of an overlong line whose start is already drawn."""
 
@@ -43,23 +44,23 @@ class MarkdownStream:
         self._tail = self._shorten(tail)
 
     def preview(self) -> list[Text]:
-        """What has arrived but may still change."""
-        rows = self._table_rows() if self._table else []
-        if self._table or not (self._tail or self._carried):
-            return rows
-        return self._rows(inert(self._tail))
+        """Return the rows that have arrived but may still change."""
+        if self._table:
+            return self._table.rows(last=MAX_PREVIEW_TABLE_ROWS)
+        return self._rows(inert(self._tail)) if self._tail or self._carried else []
 
     def finish(self) -> None:
         if self._tail or self._carried:
             self._finish_line(self._tail)
         self._finish_table()
-        self._tail = self._fence = ""
+        self._tail = ""
+        self._fence = ""
 
     def _finish_line(self, source: str) -> None:
         line = inert(source)
         whole = self._carried is None
         if whole and not self._fence and line.lstrip().startswith("|"):
-            self._table.append(line)
+            self._table.add(line)
             if len(self._table) >= MAX_TABLE_ROWS:
                 self._finish_table()
             return
@@ -96,20 +97,21 @@ class MarkdownStream:
 
     def _open_code(self, fence: str, language: str) -> None:
         self._fence = fence
-        lexer = Syntax("", language.partition(" ")[0] or "text").lexer
-        self._syntax = Syntax("", lexer or "text", theme="ansi_dark", background_color="default")
+        self._highlight = _highlighter(language.partition(" ")[0])
         self._screen.gap()
 
     def _parse(self, line: str) -> tuple[Text, Text, Text]:
-        """The margin of later rows, that of the first row, and the text."""
+        """Return the margin of later rows, the margin of the first row, and the text."""
         if self._carried:
             margin, start = self._carried
-            return margin, margin, start + (self._code(line) if self._fence else styled(line))
+            return margin, margin, start + (self._highlight(line) if self._fence else styled(line))
         if self._fence:
-            return Text("  "), Text("  "), self._code(line)
-        lead = _LEAD.match(line := line.expandtabs(4))
+            return Text("  "), Text("  "), self._highlight(line)
+        line = line.expandtabs(4)
+        lead = _LEAD.match(line)
         assert lead
-        indent, mark = lead["indent"][: self._screen.width // 3], lead["mark"] or ""
+        indent = lead["indent"][: self._screen.width // 3]
+        mark = lead["mark"] or ""
         text = styled(line[lead.end() :])
         if mark.startswith("#"):
             text.stylize("bold magenta" if len(mark) < 3 else "bold")
@@ -117,46 +119,39 @@ class MarkdownStream:
         first = Text.assemble(indent, (_MARKS.get(mark, mark and f"{mark} "), "dim"))
         return first if mark == ">" else Text(" " * len(first)), first, text
 
-    def _code(self, line: str) -> Text:
-        text = self._syntax.highlight(line)
-        text.remove_suffix("\n")
-        return Text.assemble(text)
-
     def _rows(self, line: str, *, fold: bool = False) -> list[Text]:
         margin, first, text = self._parse(line)
         if self._fence and not fold:
             return [first + text]  # Left for the terminal to fold, so that it can be copied whole.
-        rows = text.wrap(self._screen.console, max(self._screen.width - 1 - len(margin), 2))
+        rows = self._screen.wrap(text, self._screen.width - 1 - len(margin))
         return [(margin if number else first) + row for number, row in enumerate(rows)]
 
     def _finish_table(self) -> None:
         if self._table:
-            self._screen.add(self._table_rows())
-            self._table = []
-
-    def _table_rows(self) -> list[Text]:
-        lines = self._table
-        headed = len(lines) > 1 and bool(_TABLE_RULE.fullmatch(lines[1]))
-        cells = [_cells(line) for line in (lines[:1] + lines[2:] if headed else lines)]
-        columns = max(map(len, cells))
-        if columns * 8 > self._screen.width:  # A table this tight would drop text.
-            return [Text(line) for line in lines]
-        table = Table(box=box.SIMPLE_HEAD, show_header=headed, show_edge=False, border_style="dim")
-        titles = cells.pop(0) if headed else []
-        for title in titles + [Text()] * (columns - len(titles)):
-            table.add_column(title, overflow="fold")
-        for row in cells:
-            table.add_row(*row)
-        return self._screen.rows_of(table)
+            self._screen.add(self._table.rows())
+            self._table = Table(self._screen)
 
 
-def _cells(line: str) -> list[Text]:
-    inner = line.strip().removeprefix("|").removesuffix("|")
-    return [styled(cell.strip()) for cell in _CELL_BORDER.split(inner)]
+@functools.lru_cache(maxsize=32)
+def _highlighter(language: str) -> Callable[[str], Text]:
+    """Return the function that colours one line of code in this language."""
+    if language in ("diff", "patch"):
+        return patch_line
+    lexer = Syntax("", language).lexer if language else None
+    if lexer is None:
+        return Text
+    syntax = Syntax("", lexer, theme="ansi_dark", background_color="default")
+
+    def highlight(line: str) -> Text:
+        text = syntax.highlight(line)
+        text.remove_suffix("\n")
+        return Text.assemble(text)
+
+    return highlight
 
 
 def _first_piece(text: str) -> str:
-    """Most of `text`, if possible up to a space that lies outside code and bold."""
+    """Return most of `text`, if possible up to a space that lies outside code and bold."""
     end = len(text)
     while (end := text.rfind(" ", len(text) * 3 // 4, end)) > 0:
         if text.count("`", 0, end) % 2 == text.count("**", 0, end) % 2 == 0:

@@ -1,24 +1,62 @@
 """Opens an interactive session, and greets the user before the line editor has loaded."""
 
 import gc
+import signal
 import termios
 import tty
 from contextlib import ExitStack
 from typing import Any
 
-from mmclient import contract
-from mmclient.text import write
+from mmclient.failure import Failure
 from mmctl.notices import Notices
 from mmctl.options import Arguments
 from mmctl.session import Session, hello_for, mention_local_agent_file
-from mmctl.terminal.banner import paint, show_banner
+from mmctl.stdio import write
+from mmctl.terminal.banner import banner, entered, paint
+from mmctl.terminal.unconfined import offer_unconfined
 
 Json = dict[str, Any]
 
 
 def chat(arguments: Arguments) -> int:
     mention_local_agent_file(arguments)
-    hello, notices = hello_for(arguments), Notices()
+    hello = hello_for(arguments)
+    given = arguments.options
+    if given.get("resume") == "":
+        from mmctl.terminal.resume import choose_session
+
+        given["resume"] = choose_session(hello["agent"])
+    try:
+        session, last_turn = _open(hello, given)
+    except Failure as failure:
+        if not offer_unconfined(failure):
+            raise
+        session, last_turn = _open(hello, given)
+    # A resumed conversation has its own agent file, and `/new` must keep its guards.
+    hello["agent"] = session.info["file"]
+    with ExitStack() as stack:
+        # Keys that are typed from now on wait for the editor.
+        stack.callback(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
+        tty.setcbreak(0, termios.TCSANOW)
+        signal.signal(signal.SIGINT, lambda *_: None)  # Only a turn can be interrupted.
+        greeting = banner(session.info) + _recall(last_turn)
+        if question := session.info.get("question"):
+            greeting += entered(question)
+        write(1, (greeting + paint("› ", "cyan", "bold")).encode())
+        gc.disable()
+        from mmctl.terminal.chat import Chat
+
+        conversation = Chat(session, hello)
+        gc.freeze()  # Or the first collection would walk all that was just imported.
+        gc.enable()
+        write(1, b"\r")
+        conversation.run(attach="attach" in given)
+    return 0
+
+
+def _open(hello: Json, given: dict[str, str]) -> tuple[Session, list[Json]]:
+    """Open the session. Return it with the events of its last turn, if it is resumed."""
+    notices = Notices()
     last_turn: list[Json] = []
 
     def on_event(event: Json) -> None:
@@ -29,37 +67,20 @@ def chat(arguments: Arguments) -> int:
         elif last_turn:
             last_turn.append(event)
 
-    session = Session(hello, arguments.options, on_event)
+    session = Session(hello, given, on_event)
     session.open(interactive=True)
-    session.on_event = notices.show
-    # A resumed conversation has its own agent file, and `/new` must keep its guards.
-    hello["agent"] = session.info["file"]
-    with ExitStack() as until_first_question:
-        # Keys that are typed from now on wait for the editor.
-        until_first_question.callback(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
-        tty.setcbreak(0, termios.TCSANOW)
-        show_banner(session.info)
-        _recall(last_turn)
-        write(1, paint("› ", "cyan", "bold").encode())
-        gc.disable()
-        from mmctl.terminal.chat import Chat
-
-        conversation = Chat(session, hello)
-        gc.freeze()  # or the first collection would walk all that was just imported
-        gc.enable()
-        write(1, b"\r")
-        line = conversation.read()
-    conversation.run(line)
-    return 0
+    return session, last_turn
 
 
-def _recall(turn: list[Json]) -> None:
-    """Remind the user where a resumed conversation stood."""
-    if turn:
-        from mmctl.terminal.turn import TurnView
+def _recall(turn: list[Json]) -> str:
+    """Return the last turn as it was drawn, to remind the user where the conversation stood."""
+    if not turn:
+        return ""
+    from mmctl.terminal.turn import TurnView
 
-        view = TurnView()
-        for event in turn:
-            view.show(event)
-        view.finish()
-        view.sum_up({"status": contract.ANSWERED, "error": None})
+    view = TurnView()
+    for event in turn:
+        view.show(event)
+    view.finish()
+    view.screen.gap()
+    return view.screen.take()

@@ -2,67 +2,83 @@
 
 import itertools
 import os
-import select
 import time
-from contextlib import nullcontext
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from rich.text import Text
 
 from mmclient import contract
-from mmclient.text import inert, one_line, warn
+from mmclient.text import inert, one_line
+from mmctl.manage.output import counted
 from mmctl.notices import progress_line
 from mmctl.session import Session, hook_lines
-from mmctl.terminal.approval import approve
+from mmctl.stdio import warn
 from mmctl.terminal.calls import diff_lines, diffs_of
+from mmctl.terminal.footer import elapsed, footer, running_totals
 from mmctl.terminal.markdown import MarkdownStream
+from mmctl.terminal.outputs import ROW_CHARACTERS, LiveOutput, Outputs, last_lines, plain_line
 from mmctl.terminal.screen import Screen
 
 Json = dict[str, Any]
 
 FRAME_SECONDS = 0.05
+SILENCE_SECONDS = 1
 MAX_ACTIVITY_ROWS = 6
+MAX_LIVE_OUTPUT_ROWS = 6
 MAX_OUTPUT_ROWS = 4
+MAX_FAILURE_ROWS = 12
+MAX_OWN_COMMAND_ROWS = 200
 MAX_DIFF_ROWS = 16
-_ROW_CHARACTERS = 400
+_INDENT = "    "
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_ENDINGS = {"completed": ("✓ ", "green"), "failed": ("✗ ", "red")}
+_MARKS = {"completed": ("✓ ", "green"), "failed": ("✗ ", "red")}
+_UNFINISHED_MARK = ("– ", "dim")
 
 
-def watch(session: Session, *, has_keyboard: bool = True) -> "TurnView":
-    """Draw the session's turn until it ends."""
-    view, connection = TurnView(), session.connection
-    usual, session.on_event = session.on_event, view.show
-    next_frame = 0.0
-    with view.screen.keyboard(editing=False) if has_keyboard else nullcontext():
-        try:
-            while session.is_busy:
-                if connection.requests:
-                    view.make_way_for(connection.requests[0]["params"]["toolCall"])
-                    approve(session, view.screen)
-                elif (pause := next_frame - time.monotonic()) <= 0:
-                    view.draw()
-                    next_frame = time.monotonic() + FRAME_SECONDS
-                elif select.select([connection.socket], [], [], pause)[0]:
-                    view.screen.measure()
-                    connection.receive()
-        finally:
-            session.on_event = usual
-            view.finish()
-    return view
+@contextmanager
+def events_to(session: Session, handler: Callable[[Json], None]) -> Iterator[None]:
+    usual = session.on_event
+    session.on_event = handler
+    try:
+        yield
+    finally:
+        session.on_event = usual
+
+
+class _Activity(NamedTuple):
+    who: str
+    doing: str
+    since: float
+
+
+@dataclass
+class _Call:
+    title: str = ""
+    kind: str = ""
+    diffs: list[Json] = field(default_factory=list)
+    is_diff_shown: bool = False
 
 
 class TurnView:
-    def __init__(self) -> None:
+    def __init__(self, outputs: Outputs | None = None, *, is_own_command: bool = False) -> None:
+        """Finished calls leave their output in `outputs`. `is_own_command` is for `!COMMAND`."""
         self.screen = Screen(1)
+        self._outputs = outputs
+        self._is_own_command = is_own_command
         self._answer = MarkdownStream(self.screen)
         self._started = time.monotonic()
-        self._calls: dict[str, Json] = {}
-        self._activities: dict[object, tuple[str, str, float]] = {}
+        self._calls: defaultdict[str, _Call] = defaultdict(_Call)
+        self._live_outputs: defaultdict[str, LiveOutput] = defaultdict(LiveOutput)
+        self._activities: dict[object, _Activity] = {}
         self._progress: dict[str, Json] = {}
-        self._thought = self._last_failure = ""
-        self._context_share = 0.0
-        self._writing = False
+        self._meter: Json = {}
+        self._thought = ""
+        self._last_failure = ""
+        self._is_writing = False
 
     def show(self, event: Json) -> None:
         match event["type"]:
@@ -70,55 +86,63 @@ class TurnView:
                 self._switch(writing=True)
                 self._answer.feed(event["content"]["text"])
             case "agent_thought_chunk":
-                self._thought = (self._thought + event["content"]["text"])[-_ROW_CHARACTERS:]
-            case "user_message_chunk":
-                self.screen.add([Text(f"› {inert(event['content']['text'])}", "bold"), Text()])
+                self._thought = (self._thought + event["content"]["text"])[-ROW_CHARACTERS:]
+            case "user_message_chunk" if "text" in event["content"]:
+                self._show_question(event["content"]["text"])
+            case "steered":
+                self._show_question(event["text"])
             case "tool_call" | "tool_call_update":
                 self._track_call(event)
+            case "callOutput":
+                self._live_outputs[event["id"]].add(event["text"])
             case "activity" if event["doing"] is None:
                 self._activities.pop(event["id"], None)
             case "activity":
                 who = " › ".join(event["chain"])
-                self._activities[event["id"]] = who, event["doing"], time.monotonic()
+                self._activities[event["id"]] = _Activity(who, event["doing"], time.monotonic())
             case "progress" if event["done"] == event["total"]:
                 self._progress.pop(event["label"], None)
             case "progress":
                 self._progress[event["label"]] = event
-            case "usage_update" if event["size"]:
-                self._context_share = event["used"] / event["size"]
-            case "notice" if event["text"] == self._last_failure and os.isatty(2):
+            case "usage_update":
+                self._meter = event
+            case "notice" if not os.isatty(2):
+                warn(f"mm: {event['text']}")
+            case "notice" if event["text"] == self._last_failure:
                 self._last_failure = ""  # It already stands under its call.
-            case "notice" if os.isatty(2):
+            case "notice":
                 self._switch(writing=False)
                 self._say("! ", event["text"], "yellow")
-            case "notice":
-                warn(f"mm: {event['text']}")
 
-    def draw(self) -> None:
+    def live_rows(self) -> list[Text]:
+        """Return the rows that go under the transcript, and change from frame to frame."""
         self.screen.measure()
         rows = [*self._answer.preview(), Text()]
         if self._thought:
             rows.append(Text(f"  {one_line(self._thought)[4 - self.screen.width :]}", "dim italic"))
         rows += [Text(progress_line(event), "cyan") for event in self._progress.values()]
-        activities = list(self._activities.values()) or [("", "working", self._started)]
-        rows += [self._activity_row(*activity) for activity in activities[:MAX_ACTIVITY_ROWS]]
+        activities = list(self._activities.values()) or [_Activity("", "working", self._started)]
+        rows += map(self._activity_row, activities[:MAX_ACTIVITY_ROWS])
         if len(activities) > MAX_ACTIVITY_ROWS:
             rows.append(Text(f"  and {len(activities) - MAX_ACTIVITY_ROWS} more", "dim"))
-        self.screen.draw(rows)
+        rows += self._live_output_rows()
+        if totals := running_totals(self._meter):
+            rows.append(Text(f"  {' · '.join(totals)}", "dim"))
+        return rows
 
     def make_way_for(self, call: Json) -> None:
-        """Clear the live rows for an approval, which shows the call's diff in full."""
+        """End the answer's text before an approval, which shows the call's diff in full."""
         self._switch(writing=False)
-        self._calls.get(call["toolCallId"], {})["shown"] = True
+        self.screen.gap()
+        if call["toolCallId"] in self._calls:
+            self._calls[call["toolCallId"]].is_diff_shown = True
 
     def finish(self) -> None:
         self._answer.finish()
-        for call in self._calls.values():
-            self.screen.add([self._title_row(("– ", "dim"), call)])
-        self.screen.draw()
+        self.screen.add(self._title_row(_UNFINISHED_MARK, call) for call in self._calls.values())
 
     def sum_up(self, result: Json) -> None:
-        """What follows an answer in a conversation: hooks, any error, and the cost."""
+        """Add what follows an answer in a conversation: the hooks, any error, and the footer."""
         self.screen.gap()
         self.screen.add(Text(line, "dim") for line in hook_lines(result))
         if result.get("context"):
@@ -127,79 +151,121 @@ class TurnView:
             self._say("– ", "Cancelled.", "yellow")
         elif result["error"]:
             self._say("✗ ", result["error"], "red")
-        usage = result.get("usage") or {}
-        if usage.get("inputTokens") or usage.get("outputTokens"):
-            self._say("  ", " · ".join(self._cost(usage)), "dim")
+        seconds = time.monotonic() - self._started
+        if parts := footer(seconds, result.get("usage") or {}, self._meter):
+            self._say("  ", " · ".join(parts), "dim")
         self.screen.gap()
-        self.screen.draw()
-
-    def _cost(self, usage: Json) -> list[str]:
-        about = "~" if usage["estimated"] else ""
-        cached = f" ({usage['cachedTokens']:,} cached)" if usage["cachedTokens"] else ""
-        return [
-            f"{time.monotonic() - self._started:.1f}s",
-            f"{about}{usage['inputTokens']:,} tokens in{cached}",
-            f"{about}{usage['outputTokens']:,} out",
-            *([f"context {self._context_share:.0%} full"] if self._context_share else []),
-        ]
 
     def _switch(self, *, writing: bool) -> None:
         """Set the answer's text apart from the lines about the work."""
         self._thought = ""
-        if writing != self._writing:
+        if writing != self._is_writing:
             self._answer.finish()
             self.screen.gap()
-        self._writing = writing
+        self._is_writing = writing
 
     def _say(self, mark: str, message: str, style: str) -> None:
-        rows = Text(inert(message)).wrap(self.screen.console, self.screen.width - 1 - len(mark))
-        self.screen.add(
-            Text((" " * len(mark) if n else mark) + row.plain, style) for n, row in enumerate(rows)
-        )
+        self.screen.add(self.screen.wrapped(Text(mark, style), Text(inert(message), style)))
+
+    def _show_question(self, text: str) -> None:
+        self._switch(writing=False)
+        self.screen.gap()
+        self.screen.add(self.screen.wrapped(Text("› ", "bold cyan"), Text(inert(text))))
+        self.screen.gap()
 
     def _track_call(self, event: Json) -> None:
         self._switch(writing=False)
-        call = self._calls.setdefault(event["toolCallId"], {"title": "", "diffs": []})
-        call.update({name: value for name, value in event.items() if value is not None})
-        call["diffs"] = diffs_of(event) or call["diffs"]
-        if ending := _ENDINGS.get(call.get("status", "")):
-            del self._calls[event["toolCallId"]]
-            self.screen.add([self._title_row(ending, call)])
-            output = _output(call)
-            if call["status"] == "failed" and 0 < len(output) <= _ROW_CHARACTERS:
-                self._say("    ", output, "yellow")
-                self._last_failure = output
-            else:
-                self.screen.add(self.screen.clipped(Text("    ") + row) for row in _details(call))
+        call_id = event["toolCallId"]
+        call = self._calls[call_id]
+        call.title = event.get("title") or call.title
+        call.kind = event.get("kind") or call.kind
+        call.diffs = diffs_of(event) or call.diffs
+        status = event.get("status", "")
+        if status in _MARKS:
+            del self._calls[call_id]
+            live = self._live_outputs.pop(call_id, LiveOutput())
+            self.screen.add([self._title_row(_MARKS[status], call)])
+            self._show_result(call, _output_of(event), live, failed=status == "failed")
 
-    def _title_row(self, mark: tuple[str, str], call: Json) -> Text:
-        return self.screen.clipped(Text.assemble(mark, one_line(call["title"][:_ROW_CHARACTERS])))
+    def _show_result(self, call: _Call, output: str, live: LiveOutput, *, failed: bool) -> None:
+        if call.diffs and not failed:
+            rows = [] if call.is_diff_shown else _start_of_diffs(call.diffs)
+        elif call.kind == "read" and not failed:
+            rows = []
+        elif failed and "\n" not in output and 0 < len(output) <= ROW_CHARACTERS:
+            self._last_failure = output
+            self._keep(call, output, live)
+            self._say(_INDENT, output, "yellow")
+            return
+        else:
+            rows = self._excerpt(call, output, self._keep(call, output, live), failed=failed)
+        self.screen.add(self.screen.clipped(Text(_INDENT) + row) for row in rows)
 
-    def _activity_row(self, who: str, doing: str, since: float) -> Text:
+    def _keep(self, call: _Call, output: str, live: LiveOutput) -> str:
+        """Keep an output for `/output`, and return the command that shows it."""
+        if self._outputs is None or not output:
+            return ""
+        whole = max(output, live.text(), key=len)  # The model gets an excerpt of a long one.
+        return f" (/output {self._outputs.keep(call.title, whole)})"
+
+    def _excerpt(self, call: _Call, output: str, advice: str, *, failed: bool) -> list[Text]:
+        """Return the end of a command's output, where its verdict is, or the start of another."""
+        limit = MAX_FAILURE_ROWS if failed else MAX_OUTPUT_ROWS
+        if self._is_own_command:
+            limit = MAX_OWN_COMMAND_ROWS
+        lines = output.split("\n") if output else []
+        if len(lines) <= limit + 1:
+            return _output_rows(lines)
+        if call.kind == "execute":
+            return [_note(f"… earlier lines{advice}"), *_output_rows(lines[-limit:])]
+        more = counted(len(lines) - limit, "more line")
+        return [*_output_rows(lines[:limit]), _note(f"… {more}{advice}")]
+
+    def _live_output_rows(self) -> Iterator[Text]:
+        """Yield the latest lines of each running command, under its title if there are several."""
+        running = list(self._live_outputs.items())[:MAX_ACTIVITY_ROWS]
+        for call_id, output in running:
+            if len(running) > 1 and call_id in self._calls:
+                yield self._title_row(("  ", ""), self._calls[call_id])
+            for line in last_lines(output.tail, MAX_LIVE_OUTPUT_ROWS // len(running)):
+                yield Text(_INDENT + line, "dim")
+
+    def _title_row(self, mark: tuple[str, str], call: _Call) -> Text:
+        return self.screen.clipped(Text.assemble(mark, one_line(call.title[:ROW_CHARACTERS])))
+
+    def _activity_row(self, activity: _Activity) -> Text:
         now = time.monotonic()
         spinner = _SPINNER[int(now * 10) % len(_SPINNER)]
-        clock = f" {now - since:.0f}s"
-        what = one_line(doing[:_ROW_CHARACTERS])
-        row = Text.assemble((f"{spinner} ", "cyan"), (who and f"{one_line(who)} ", "bold"), what)
+        who = f"{one_line(activity.who)} " if activity.who else ""
+        what = one_line(activity.doing[:ROW_CHARACTERS])
+        clock = f" {elapsed(now - activity.since)}"
+        row = Text.assemble((f"{spinner} ", "cyan"), (who, "bold"), what)
         row.truncate(self.screen.width - 1 - len(clock), overflow="ellipsis")
         return row.append(clock, "dim")
 
 
-def _output(call: Json) -> str:
-    parts = (part["content"] for part in call.get("content", ()) if part["type"] == "content")
+def _output_of(event: Json) -> str:
+    parts = (part["content"] for part in event.get("content") or () if part["type"] == "content")
     return "\n".join(part.get("text", "") for part in parts).strip("\n")
 
 
-def _details(call: Json) -> list[Text]:
-    """The start of a finished call's diff or output."""
-    if call["diffs"] and call["status"] == "completed":
-        lines = () if call.get("shown") else itertools.chain(*map(diff_lines, call["diffs"]))
-        rows, limit = list(lines), MAX_DIFF_ROWS
-    elif call.get("kind") == "read" and call["status"] == "completed":
-        return []
-    else:
-        rows = [Text(inert(line[:_ROW_CHARACTERS]), "dim") for line in _output(call).splitlines()]
-        limit = MAX_OUTPUT_ROWS
-    if len(rows) > limit + 1:
-        rows[limit:] = [Text(f"… {len(rows) - limit} more lines", "dim italic")]
+def _output_rows(lines: list[str]) -> list[Text]:
+    return [Text(plain_line(line), "dim") for line in lines]
+
+
+def _start_of_diffs(diffs: list[Json]) -> list[Text]:
+    lines = itertools.chain.from_iterable(map(diff_lines, diffs))
+    rows = list(itertools.islice(lines, MAX_DIFF_ROWS + 2))
+    if len(rows) > MAX_DIFF_ROWS + 1:
+        rows[MAX_DIFF_ROWS:] = [_note("… more lines")]
     return rows
+
+
+def _note(text: str) -> Text:
+    return Text(text, "dim italic")
+
+
+def watch(session: Session, *, has_keyboard: bool) -> None:
+    from mmctl.terminal.watch import watch
+
+    watch(session)

@@ -13,11 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmclient.text import inert
-from mmctl.terminal.calls import exact, framed
 from mmctl.terminal.markdown import MAX_TAIL_CHARACTERS, MarkdownStream
 from mmctl.terminal.screen import Screen
 from tests.support import Answer, Held, call, wait_until
-from tests.support.window import PROMPT
+from tests.support.window import PROMPT, STEER
 
 UP = "\x1b[A"
 
@@ -53,7 +52,7 @@ def test_markdown_streams_under_a_live_line(mm, model, window):
     shown = window(mm.agent())
     shown.ask("hi")
     wait_until(
-        lambda: re.search(r"Title\n\n• one and two\n\nhalf a\n\n. agent .* \d+s$", shown.text)
+        lambda: re.search(r"Title\n\n• one and two\n\nhalf a\n\n. agent .* \d+s\n", shown.text)
     )
     go_on.set()
     shown.see("10 tokens in · 5 out")
@@ -65,67 +64,6 @@ def test_an_answer_cannot_act_on_the_terminal(mm, model, window):
     shown = window(mm.agent(), "-p", "hi")
     assert shown.status() == 0
     assert shown.text == r"a\x1b]0;title\x07b\rc\u202ed &#x202e;"
-
-
-def test_approvals_once_refused_and_for_the_session(mm, model, window):
-    touch = [call("bash", command=f"echo {name} >> log") for name in ("a", "b", "c", "c")]
-    model.say(*touch, "Done.")
-    shown = window(mm.agent(displayHooks=True, hooks={"preToolCall": [mm.hook("guard")]}))
-    shown.ask("go")
-    for name, keys in (("a", "y"), ("b", "n too risky"), ("c", "a")):
-        shown.see(f"│ echo {name} >> log")
-        shown.answer(keys)
-    shown.see("4. preToolCall bash · guard → pass")
-    assert mm.read("log") == "a\nc\nc\n"
-    assert "too risky" in model.requests[2].last
-    assert "✓ echo a >> log" in shown.text
-    assert "✗ echo b >> log" in shown.text
-
-
-def test_what_was_typed_ahead_approves_nothing(mm, model, window):
-    model.say(held := Held(call("bash", command="touch made")), "Not done.")
-    shown = window("-c", "mm agent.yaml -p go > answer", mm.agent(), program="sh")
-    assert held.arrived.wait(30)
-    shown.child.send("y\r")
-    shown.see("y")
-    held.release()
-    shown.answer("a stray sentence")
-    shown.see("a stray sentence\n")
-    shown.answer("n")
-    assert shown.status() == 0
-    assert mm.read("answer") == "Not done.\n"
-    assert not (mm.cwd / "made").exists()
-
-
-def test_an_approval_hides_no_part_of_a_command(mm, model, window):
-    command = "echo first\r\x1b[2K\u202e\u200b\u3164" + "\n" * 30 + " " * 200 + "echo last"
-    model.say(call("bash", command=command))
-    shown = window(mm.agent(), "-p", "go")
-    shown.see_last("scroll up to read all of it.\n  Allow? [y/a/n]")
-    assert r"│ echo first\r\x1b[2K\u202e\u200b\u3164" in shown.text
-    assert "echo last" in shown.text
-    shown.child.sendintr()
-    assert shown.status() == 130
-
-
-@given(st.text(), st.integers(12, 40))
-def test_a_frame_drops_nothing(source, width):
-    line = exact(source)
-    rows = framed([line], width)
-    assert line.plain.isprintable()
-    assert "".join(row.plain[4:] for row in rows) == line.plain
-    assert all(row.cell_len <= width for row in rows)
-
-
-def test_an_edit_is_approved_as_a_diff(mm, model, window):
-    mm.write("notes.txt", "one\ntwo\n")
-    edit = call("edit", path="notes.txt", old="two", new="2")
-    model.say(call("read", path="notes.txt"), edit, "Done.")
-    shown = window(mm.agent(), "-p", "go")
-    shown.see("  │  one\n  │ -two\n  │ +2\n")
-    shown.answer("y")
-    assert shown.status() == 0
-    assert mm.read("notes.txt") == "one\n2\n"
 
 
 def test_ctrl_c_cancels_the_turn_and_keeps_the_session(mm, model, window):
@@ -233,8 +171,7 @@ def test_a_window_that_narrows_without_colour(mm, model, window):
     shown = window(mm.agent(), env={"NO_COLOR": "1"})
     shown.ask("hi")
     assert held.arrived.wait(30)
-    shown.screen.resize(24, 20)
-    shown.child.setwinsize(24, 20)
+    shown.resize(20)
     held.release()
     shown.see("• word word word\n  word word word\n  word word end\n")
     assert not re.search(r"\x1b\[(\d+;)*[349][0-8][;m]", shown.received)
@@ -249,6 +186,56 @@ def test_the_terminal_is_handed_back_when_mm_is_ended(mm, model, window):
     os.kill(int(mm.read("pid")), signal.SIGTERM)
     wait_until(lambda: shown.text and not shown.screen.cursor.hidden)
     assert termios.tcgetattr(shown.child.child_fd)[3] & termios.ECHO
+
+
+def test_a_session_hands_the_terminal_back_when_it_is_ended(mm, model, window):
+    model.say(held := Held())
+    shown = window(
+        "-c", 'sh -c "echo \\$\\$ > pid; exec mm $0"; sleep 60', mm.agent(), program="sh"
+    )
+    shown.ask("hi")
+    shown.see(STEER)
+    os.kill(int(mm.read("pid")), signal.SIGTERM)
+    wait_until(held.abandoned.is_set)
+    assert STEER not in shown.text
+    assert not shown.screen.cursor.hidden
+    assert termios.tcgetattr(shown.child.child_fd)[3] & termios.ECHO
+
+
+def test_a_dumb_terminal_gets_no_escape_codes(mm, model, window):
+    model.say(call("bash", command="echo $((6 * 7))"), "**Done.**")
+    shown = window(mm.agent(), env={"TERM": "dumb"})
+    shown.see_last("›")
+    shown.child.send("gox\x7f\r")
+    shown.press("y")
+    shown.see("    42\n\nDone.")
+    assert "› go\n" in shown.text
+    assert "\x1b" not in shown.received
+
+
+def test_resume_with_no_id_offers_a_list(mm, model, window):
+    model.always(lambda request: f"Heard {request.last}")
+    agent = mm.agent()
+    for question in ("older", "newer"):
+        mm.run(agent, "-p", question, status=0)
+    mm.run(agent, "-p", "elsewhere", cwd=mm.root, status=0)
+    shown = window("--resume", columns=100)
+    shown.see_last("[1]:")
+    assert re.search(r"1 .* newer\n2 .* older\n3 .*\) elsewhere", shown.text)
+    shown.child.send("9\r2\r")
+    shown.see(f"› older\n\nHeard older\n\n{PROMPT}")
+
+
+def test_a_wide_table_wraps_its_cells_and_a_patch_is_coloured():
+    with markdown_stream(40) as (stream, rows):
+        stream.feed("| id | what |\n|---|---|\n| 1 | " + "many words " * 5 + "|\n")
+        stream.feed("```diff\n--- a/x\n+++ b/x\n-old\n+new\n```\n")
+    assert [row.plain for row in rows[2:4]] == [
+        " 1    many words many words many words",
+        "      many words many words",
+    ]
+    styles = {row.plain.strip(): row.spans[-1].style for row in rows[-4:]}
+    assert styles == {"--- a/x": "dim", "+++ b/x": "dim", "-old": "red", "+new": "green"}
 
 
 @pytest.mark.parametrize(

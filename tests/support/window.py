@@ -9,6 +9,8 @@ import pyte
 from tests.support.waiting import wait_until
 
 PROMPT = "› Ask anything, or /help"
+STEER = "› Type to steer"
+ESC = "\x1b"
 
 
 class Window:
@@ -47,6 +49,21 @@ class Window:
     def answer(self, keys):
         self.see_last("n]")
         self.child.send(f"{keys}\r")
+
+    def press(self, key):
+        """Answer an approval with one key, and no Enter."""
+        self.see_last("n]")
+        answered = self.text.count("n] ")
+        self.child.send(key)
+        # Until the key is taken, the cursor stays on the question's row.
+        wait_until(lambda: self.text.count("n] ") > answered and not self._is_asking())
+
+    def _is_asking(self):
+        return self.screen.display[self.screen.cursor.y].rstrip()[:-1].endswith("n] ")
+
+    def resize(self, columns, rows=24):
+        self.screen.resize(rows, columns)
+        self.child.setwinsize(rows, columns)
 
     def status(self):
         wait_until(lambda: (self.text, not self.child.isalive())[1])

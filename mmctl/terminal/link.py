@@ -1,0 +1,44 @@
+"""Reads the daemon's socket on the editor's event loop."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from mmclient.connection import Connection
+from mmclient.failure import Disconnected
+
+SILENCE_SECONDS = 1
+
+
+class Link:
+    """Handles each message as it arrives, then calls `wake`."""
+
+    def __init__(self, connection: Connection, wake: Callable[[], None]) -> None:
+        self.is_open = True
+        self._connection = connection
+        self._wake = wake
+        self._heard_at = time.monotonic()
+        self._descriptor = connection.socket.fileno()
+        asyncio.get_running_loop().add_reader(self._descriptor, self._receive)
+
+    def check(self) -> None:
+        """Raise if the daemon has gone. After a silence, look whether it is suspended."""
+        if not self.is_open:
+            raise Disconnected
+        if time.monotonic() - self._heard_at >= SILENCE_SECONDS:
+            self._heard_at = time.monotonic()
+            self._connection.check_suspension()
+
+    def close(self) -> None:
+        """Stop reading. The connection itself stays open."""
+        if self.is_open:
+            self.is_open = False
+            asyncio.get_running_loop().remove_reader(self._descriptor)
+
+    def _receive(self) -> None:
+        self._heard_at = time.monotonic()
+        try:
+            self._connection.receive()
+        except Disconnected:
+            self.close()
+        self._wake()
