@@ -1,1 +1,1 @@
-"""The hook chain and its runners."""
+"""Run hooks. Start at `runners`, which takes an event through the `chain`."""

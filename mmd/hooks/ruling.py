@@ -1,14 +1,18 @@
 """Combine what a call's hooks said with the rules, for sessions, tests and replay alike."""
 
 import asyncio
+import os
 
 from msgspec import Struct
 
 from mmd.config.hook_events import Outcome
 from mmd.hooks.chain import Verdict
-from mmd.policy.call import Call
+from mmd.messages import Json
+from mmd.policy.call import FILE_TOOLS, RELAY_TOOL, Call
 from mmd.policy.decision import Ask, Decision, HookSay, Permissions, Refuse, decide
 from mmd.policy.shell import QUICK_CHARACTERS
+
+_SUBJECT_KEYS = {"bash": "command", RELAY_TOOL: "agent"} | dict.fromkeys(FILE_TOOLS, "path")
 
 
 class Ruling(Struct, frozen=True):
@@ -18,6 +22,17 @@ class Ruling(Struct, frozen=True):
     decided_by: str | None = None
     """A hook's name, or a rule as it is written."""
     reason: str = ""
+
+
+def call_of(payload: Json) -> Call:
+    """Return the call of a tool event, with as much as `deny` and `ask` rules look at."""
+    name = payload["tool"]["name"]
+    key = _SUBJECT_KEYS.get(name)
+    subject = str(payload["tool"]["input"].get(key, ""))
+    if "path" not in payload:
+        return Call(name, subject)
+    written_path = os.path.normpath(os.path.join(payload["cwd"], subject))
+    return Call(name, subject, payload["path"], written_path)
 
 
 async def decide_after_hooks(

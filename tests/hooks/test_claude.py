@@ -1,6 +1,7 @@
 """Claude Code's command hooks, run unedited."""
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -276,6 +277,45 @@ def test_a_stop_hook_knows_when_it_has_already_blocked(mm, model):
     assert mm.hook_inputs("spy")[0]["last_assistant_message"] == "First."
 
 
+def test_the_transcript_holds_the_conversation(mm, model):
+    code = "reply = {'systemMessage': open(event['transcript_path']).read()}"
+    settings(mm, Stop=group(spy(mm, code=code)))
+    model.say(call("bash", command="printf hi"), "All done.")
+    told = mm.run(agent(mm), "-p", "Greet.", status=0).stderr
+    entries = [json.loads(line) for line in re.findall(r"\{.*", told)]
+    assert [entry["type"] for entry in entries] == ["user", "assistant"] * 2
+    question, [use], [result], [answer] = (entry["message"]["content"] for entry in entries)
+    assert (question, answer) == ("Greet.", {"type": "text", "text": "All done."})
+    assert (use["name"], use["input"]) == ("Bash", {"command": "printf hi"})
+    assert (result["tool_use_id"], result["content"]) == (use["id"], "hi")
+    assert not os.path.exists(mm.hook_inputs("spy")[0]["transcript_path"])
+
+
+def test_a_script_that_cannot_be_loaded_is_a_failure_and_no_block(mm):
+    mm.write("broken.sh", "if then")
+    mm.write("strict.sh", "cat absent.txt; exit 2")
+    folder = '"$CLAUDE_PROJECT_DIR"'
+    for command, outcome in [
+        (f"python3 {folder}/hooks/absent.py", "error"),
+        (f"sh {folder}/absent.sh", "error"),
+        (f"sh {folder}/broken.sh", "error"),
+        (f"bash {folder}/broken.sh", "error"),
+        ("awk -f absent.awk", "error"),
+        ("grep -f absent.txt", "error"),
+        ("if then", "error"),
+        (f"sh {folder}/strict.sh", "context"),
+    ]:
+        settings(mm, PostToolUse=group(command))
+        assert outcomes(mm, tool("bash", command="ls"), event="postToolCall") == [outcome], command
+
+
+def test_a_missing_filter_withholds_the_output(mm, model):
+    settings(mm, PostToolUse=group("python3 .claude/filter.py"))
+    model.say(call("bash", command="echo hid''den"), "Done.")
+    assert "could not load its script" in mm.run(agent(mm), "-p", "go").stderr
+    assert "hidden" not in model.requests[1].text
+
+
 def test_a_plugin_with_args_gets_its_folders_and_no_shell(mm, model):
     mm.write("my plugin/say.py", "import os, sys; print(sys.argv[1:], os.listdir(sys.argv[3]))")
     args = ["${CLAUDE_PLUGIN_ROOT}/say.py", "$HOME", "${CLAUDE_PROJECT_DIR}"]
@@ -300,11 +340,11 @@ def test_what_is_not_enforced_is_named_when_the_session_opens(mm, model):
         "Stop": [{"hooks": [{"type": "prompt", "prompt": "Done?"}]}],
         "PreToolUse": [group("true", "Grep|Bash"), group("true", **{"async": True})],
     }
-    rest = {"permissions": {"deny": ["Read(.env)"]}, "sandbox": {"enabled": True}}
+    rest = {"permissions": {"deny": ["WebFetch"]}, "sandbox": {"enabled": True}}
     mm.write(SETTINGS, json.dumps({"hooks": hooks} | rest))
     model.say("Done.")
     told = mm.run(agent(mm), "-p", "go", status=0).stderr
-    for name in ("SubagentStop", "compact", "prompt", "Grep", "async", "Read(.env)", "sandbox"):
+    for name in ("SubagentStop", "compact", "prompt", "Grep", "async", "WebFetch", "sandbox"):
         assert name in told
 
 

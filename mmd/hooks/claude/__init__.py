@@ -1,1 +1,1 @@
-"""Claude Code's hooks, as a translation around the script runner."""
+"""Run Claude Code's hooks, by translating to and from the script runner."""

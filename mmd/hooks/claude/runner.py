@@ -1,5 +1,6 @@
 """Give a Claude Code command hook its input and environment, and run it as a script."""
 
+import asyncio
 import hashlib
 import os
 import re
@@ -11,24 +12,33 @@ from msgspec.structs import replace
 
 from mmclient import contract
 from mmd.config.claude_names import SOURCES, tool_names
+from mmd.config.rules_in_force import folders_for
 from mmd.config.values import FILE_TOOLS, ClaudeHandler
 from mmd.errors import ProcessError
 from mmd.hooks.claude import tools
 from mmd.hooks.claude.reply import read_reply, require_started
 from mmd.hooks.claude.transcript import transcript_file
 from mmd.hooks.reply import Reply
+from mmd.hooks.ruling import call_of
 from mmd.hooks.script import Script
 from mmd.messages import Json, join
+from mmd.policy.rule_set import RuleSet
 
 _PLACEHOLDER = re.compile(r"\$\{(CLAUDE_\w+)\}")
 
 
 async def run_handler(handler: ClaudeHandler, payload: Json, script: Script) -> Reply:
     """Translate an event for a Claude Code hook, run the hook, and translate its reply."""
+    applies, may_allow = await _check_condition(handler, payload, script)
+    if not applies:
+        return Reply()
     call = _Call(handler, payload, script)
     match handler.event:
         case "PreToolUse":
-            return await call.before_tool()
+            reply = await call.before_tool()
+            return (
+                replace(reply, action=None) if reply.action == "allow" and not may_allow else reply
+            )
         case "PostToolUse":
             return Reply() if payload.get("error") else await call.about_tool(call.paths()[0])
         case "UserPromptSubmit":
@@ -42,6 +52,23 @@ async def run_handler(handler: ClaudeHandler, payload: Json, script: Script) -> 
             }
             return await call.ask(fields)
     return await call.at_start() if payload["source"] in handler.sources else Reply()
+
+
+async def _check_condition(
+    handler: ClaudeHandler, payload: Json, script: Script
+) -> tuple[bool, bool]:
+    """Return whether the handler's `if` may match the call, and whether it covers all of it.
+
+    In doubt the hook runs, so that no guard is dodged, but its `allow` does not count.
+    """
+    if handler.rules is None:
+        return True, True
+    env = script.guard.owner.process_env.env
+    rules = RuleSet(handler.rules, folders_for(None, payload["cwd"], env))
+    call = call_of(payload)
+    return await asyncio.to_thread(
+        lambda: (bool(rules.catches(call, in_doubt=True)), rules.covers(call))
+    )
 
 
 class _Call:
@@ -74,17 +101,9 @@ class _Call:
         return reply
 
     async def about_tool(self, path: str | None) -> Reply:
-        payload, name = self._payload, self._tool["name"]
+        payload = self._payload
+        name = self._tool["name"]
         given = tools.their_input(name, self._tool["input"], path)
-        may_allow = True
-        if rule := self._handler.condition:
-            from mmd.hooks.claude.condition import Fit, fit  # loads the shell parser
-
-            project = self._env["CLAUDE_PROJECT_DIR"]
-            roots = {"//": "/", "~/": self._home, "/": project, "./": payload["cwd"]}
-            if (found := fit(rule, name, given, roots)) is Fit.NO:
-                return Reply()
-            may_allow = found is Fit.YES
         fields = {
             "tool_name": tool_names(name)[0],
             "tool_input": given,
@@ -96,7 +115,7 @@ class _Call:
         reply = await self.ask(fields)
         if reply.rewrites.get("input") == tools.our_input(name, given):
             reply = replace(reply, rewrites={})  # the translation alone is no rewrite
-        return replace(reply, action=None) if reply.action == "allow" and not may_allow else reply
+        return reply
 
     async def at_start(self) -> Reply:
         with NamedTemporaryFile(prefix="mm-claude-env-") as exports:
