@@ -12,18 +12,18 @@ from mmctl.stdio import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
     from mmclient.connection import Json
 
 
 def schema(as_json: bool) -> None:
-    """It is JSON either way."""
+    """Print the schema, which is JSON with or without `--json`."""
     show_json(connect({}).call("_mm/schema"))
 
 
 def for_each_file(method: str, files: list[str]) -> "Iterator[Json]":
-    """The daemon's report on each file. A bad file has an `error`, and does not stop the rest."""
+    """Yield the daemon's report on each file. A bad file's report has an `error`."""
     with Notices("mmctl") as notices:
         daemon = connect({"events": True}, notices.on_notification)
         for file in map(os.path.abspath, files):
@@ -60,19 +60,59 @@ def _describe(agent: "Json") -> "Iterator[str]":
     if agent["error"]:
         yield f"  {paint('✗', RED)} {inert(agent['error'])}"
         return
-    if not agent["command"]:
-        yield f"  model: {one_line(agent['model'] or 'not set in this file')}"
-        yield f"  tools: {one_line(', '.join(agent['tools']) or 'none')}"
-        yield "  hooks, in the order they run:" if agent["hooks"] else "  hooks: none"
-    yield from (f"    {row}" for row in columns(list(map(_hook_row, agent["hooks"]))))
+    if agent["command"]:
+        side = "inside" if agent["sandboxed"] else "outside"
+        yield _setting("runs", f"{side} the sandbox", agent["origin"])
+    else:
+        yield from _settings(agent)
+        yield from _table("MCP servers", "", map(_server_row, agent["mcpServers"]))
+        yield from _table("rules", ", in the order they decide", map(_rule_row, agent["rules"]))
+        yield from _table("hooks", ", in the order they run", map(_hook_row, agent["hooks"]))
     yield from (f"  note: {one_line(notice)}" for notice in agent["notices"])
 
 
+def _settings(agent: "Json") -> "Iterator[str]":
+    own = agent["file"]
+    yield _setting("model", agent["model"], agent["modelOrigin"] or "default")
+    yield _setting("tools", ", ".join(agent["tools"]), agent["toolsOrigin"] or "default")
+    yield _setting("yolo", "on", own) if agent["yolo"] else _setting("yolo", "off")
+    yield _setting("limits", ", ".join(f"{key} {value}" for key, value in agent["limits"].items()))
+    yield _setting("passEnv", ", ".join(agent["passEnv"]), own)
+    if agent["withheld"]:
+        yield _setting("withheld from commands", ", ".join(agent["withheld"]))
+    yield _setting("policy", ", ".join(map(place, agent["policy"])))
+
+
+def _setting(label: str, value: str, origin: str | None = None) -> str:
+    source = f"  ({place(origin)})" if origin and value else ""
+    return f"  {label}: {one_line(value) or 'none'}{source}"
+
+
+def _table(title: str, order: str, rows: "Iterable[list[str]]") -> list[str]:
+    lines = [f"    {line}" for line in columns([list(map(one_line, row)) for row in rows])]
+    return [f"  {title}{order}:", *lines] if lines else [f"  {title}: none"]
+
+
+def _server_row(server: "Json") -> list[str]:
+    tools = None if server["tools"] is None else f"only {', '.join(server['tools']) or 'none'}"
+    return [server["name"], server["target"], place(server["origin"]), _remarks(server, tools)]
+
+
+def _rule_row(rule: "Json") -> list[str]:
+    return [rule["kind"], rule["rule"], place(rule["origin"]), _remarks(rule)]
+
+
 def _hook_row(hook: "Json") -> list[str]:
-    remarks = words(
-        hook["inheritedFrom"] and f"inherited from {hook['inheritedFrom']}",
-        "skipped if it fails" if hook["onError"] == "continue" else None,
+    lenient = "skipped if it fails" if hook["onError"] == "continue" else None
+    cells = [hook["event"], hook["matcher"] or "(all)", hook["name"], hook["runner"]]
+    return [*cells, place(hook["origin"]), _remarks(hook, lenient)]
+
+
+def _remarks(entry: "Json", more: str | None = None) -> str:
+    return words(
+        "policy" if entry.get("policy") else None,
+        entry.get("inheritedFrom") and f"inherited from {entry['inheritedFrom']}",
+        "in the sandbox" if entry.get("sandboxed") else None,
+        more,
         between=", ",
     )
-    cells = (hook["event"], hook["matcher"] or "(all)", hook["name"], hook["runner"])
-    return [*map(one_line, cells), place(hook["origin"]), one_line(remarks)]

@@ -46,7 +46,7 @@ def _describe(case: "Json") -> "Iterator[str]":
         yield f"      expected: {_literal(difference['expected'])}"
         yield f"      got:      {_literal(difference['got'])}"
     reason = f": {case['reason']}" if case["reason"] else ""
-    decider = f"decided by {case['decidedBy']}" if case["decidedBy"] else "no hook decided"
+    decider = f"decided by {case['decidedBy']}" if case["decidedBy"] else "no hook or rule decided"
     yield f"    {one_line(decider + reason)}"
 
 

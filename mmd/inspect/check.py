@@ -1,18 +1,36 @@
-"""What is in force for each agent of a tree, worked out as a session would."""
+"""Work out all that each agent of a tree is given, as a session would."""
 
 import asyncio
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from mmclient import contract
 from mmd.config.hook_events import EVENTS
-from mmd.config.values import RELAY_TOOL, Agent, Callee, ModelChoice, Team
+from mmd.config.values import (
+    BUILTIN_TOOLS,
+    RELAY_TOOL,
+    Agent,
+    Callee,
+    Hook,
+    McpServer,
+    ModelChoice,
+    Policy,
+    Team,
+)
 from mmd.errors import ConfigError
 from mmd.events import Chain
 from mmd.hooks.chain import Guard, Owner, guards_in_force, matching
 from mmd.hooks.folders import can_open
 from mmd.inspect.harness import HookHarness
 from mmd.messages import Json
+from mmd.models.endpoint import key_variables
 from mmd.processes import Scope
-from mmd.session.model_choice import choose_model
+from mmd.session.budget import with_defaults
+from mmd.session.model_choice import FALLBACK_MODEL, choose_model
+from mmd.tools.environment import CommandEnvironment, keys_of
 
 MAX_AGENTS = 500
 """Files that all ask each other have very many paths. This also bounds the walk's recursion."""
@@ -21,45 +39,116 @@ _CUT_SHORT = f"only {MAX_AGENTS} agents are listed"
 _BEYOND_HOOKS = "its own tools are beyond mm's hooks; only preAsk and postAsk guard it"
 
 
-async def survey(harness: HookHarness, team: Team) -> list[Json]:
-    found: list[Json] = []
+class _Level(Struct, frozen=True):
+    """One agent, with what it would have in a session."""
 
-    async def visit(
-        agent: Agent,
-        chain: Chain,
-        above: Sequence[Guard],
-        callers: ModelChoice | None,
-        path: set[Agent],
-    ) -> None:
-        guards = guards_in_force(Owner(agent, harness.process_env, Scope(), asyncio.Lock()), above)
-        model = await choose_model(
-            harness.services.loader, agent, harness.process_env, callers=callers
-        )
-        await harness.prepare(agent.hooks)
-        found.append(_row(chain, agent.file) | _describe(agent, model, guards))
-        found[-1]["notices"] += _missing_folders(agent, harness.process_env.cwd)
-        if agent in path:
-            found[-1]["notices"].append("it is asked in a cycle, which limits.depth ends")
+    agent: Agent
+    chain: Chain
+    guards: Sequence[Guard]
+    model: ModelChoice
+    model_origin: str | None
+
+
+async def survey(harness: HookHarness, team: Team) -> list[Json]:
+    """Return a row for each agent, callers first. Raises `ConfigError` for the top one."""
+    policy = await harness.policy_for(team.top)
+    await harness.prepare(policy)
+    walk = _Walk(harness, team, policy)
+    await walk.visit(team.top, (team.top.name,), ())
+    walk.rows[0]["notices"] += policy.notices
+    return walk.rows
+
+
+class _Walk:
+    def __init__(self, harness: HookHarness, team: Team, policy: Policy) -> None:
+        self._harness = harness
+        self._env = harness.process_env
+        self._team = team
+        self._policy = policy
+        self.rows: list[Json] = []
+
+    async def visit(self, agent: Agent, chain: Chain, callers: Sequence[_Level]) -> None:
+        await self._harness.prepare(agent)
+        level = await self._level(agent, chain, callers[-1] if callers else None)
+        row = _row(chain, agent.file) | self._describe(level, callers)
+        self.rows.append(row)
+        if any(caller.agent is agent for caller in callers):
+            row["notices"].append("it is asked in a cycle, which limits.depth ends")
             return
         for callee in agent.callees.values():
             below = (*chain, callee.name)
-            if len(found) >= MAX_AGENTS:
-                if _CUT_SHORT not in found[0]["notices"]:
-                    found[0]["notices"].append(_CUT_SHORT)
+            if len(self.rows) >= MAX_AGENTS:
+                if _CUT_SHORT not in self.rows[0]["notices"]:
+                    self.rows[0]["notices"].append(_CUT_SHORT)
             elif callee.path is None:
-                found.append(_row(below, None) | _describe_foreign(callee))
+                self.rows.append(_row(below, None) | _describe_program(callee))
             else:
                 try:
-                    await visit(team.member(callee.path), below, guards, model, path | {agent})
+                    await self.visit(self._team.member(callee.path), below, (*callers, level))
                 except ConfigError as error:
-                    found.append(_row(below, callee.path) | {"error": str(error)})
+                    self.rows.append(_row(below, callee.path) | {"error": str(error)})
 
-    await visit(team.top, (team.top.name,), (), None, set())
-    return found
+    async def _level(self, agent: Agent, chain: Chain, caller: _Level | None) -> _Level:
+        owner = Owner(agent, self._env, Scope(), asyncio.Lock())
+        guards = guards_in_force(owner, caller.guards if caller else (), self._policy.hooks)
+        if caller and not agent.model:
+            return _Level(agent, chain, guards, caller.model, caller.model_origin)
+        model = await choose_model(self._harness.services.loader, agent, self._env)
+        return _Level(agent, chain, guards, model, self._model_origin(agent, model))
+
+    def _model_origin(self, agent: Agent, model: ModelChoice) -> str | None:
+        if agent.model:
+            return agent.file
+        if self._env.env.get("MM_MODEL"):
+            return "MM_MODEL"
+        return None if model is FALLBACK_MODEL else contract.user_agent_file(self._env.env)
+
+    def _describe(self, level: _Level, callers: Sequence[_Level]) -> Json:
+        agent = level.agent
+        hidden = keys_of(self._team).union(
+            *(key_variables(each.model, self._env.env) for each in (*callers, level))
+        )
+        limits = agent.limits if callers else with_defaults(agent.limits)
+        return {
+            "model": str(level.model),
+            "modelOrigin": level.model_origin,
+            "tools": [*agent.tools, *([RELAY_TOOL] if agent.callees else [])],
+            "toolsOrigin": None if agent.tools == BUILTIN_TOOLS else agent.file,
+            "yolo": agent.yolo,
+            "rules": list(self._rules(agent, callers)),
+            "limits": _set_fields(limits.within(self._policy.limits)),
+            "passEnv": list(agent.pass_env),
+            "withheld": CommandEnvironment(self._env, hidden, agent.pass_env).withheld,
+            "mcpServers": list(map(_describe_server, agent.mcp_servers)),
+            "policy": list(self._policy.files),
+            "hooks": [
+                _describe_guard(g) for event in EVENTS for g in matching(level.guards, event)
+            ],
+            "notices": [*agent.notices, *_missing_folders(level.guards, self._env.cwd)],
+        }
+
+    def _rules(self, agent: Agent, callers: Sequence[_Level]) -> Iterator[Json]:
+        """Yield the rules in the order in which they decide."""
+        owners: list[tuple[Agent | Policy, str | None]] = [(agent, None), (self._policy, None)]
+        owners += [(caller.agent, caller.agent.name) for caller in callers]
+        seen = set()
+        for kind in ("deny", "ask", "allow"):
+            for owner, inherited_from in owners[:1] if kind == "allow" else owners:
+                for rule in getattr(owner, kind):
+                    if (kind, rule) not in seen:
+                        seen.add((kind, rule))
+                        yield {
+                            "kind": kind,
+                            "rule": str(rule),
+                            "origin": rule.origin,
+                            "inheritedFrom": inherited_from,
+                            "policy": owner is self._policy,
+                        }
 
 
-def _missing_folders(agent: Agent, cwd: str) -> list[str]:
-    needs = {(hook.name, name): None for hook in agent.hooks for name in (*hook.read, *hook.write)}
+def _missing_folders(guards: Sequence[Guard], cwd: str) -> list[str]:
+    hooks = (guard.hook for guard in guards if not guard.inherited)
+    needs = {(hook.name, name): None for hook in hooks for name in (*hook.read, *hook.write)}
     return [
         f"{hook} would fail here: it needs a folder {name} inside the working directory"
         for hook, name in needs
@@ -72,16 +161,28 @@ def _row(chain: Chain, file: str | None) -> Json:
     return {"chain": chain, "file": file, "tools": [], "notices": [], "hooks": []} | nothing
 
 
-def _describe_foreign(callee: Callee) -> Json:
-    return {"command": callee.command, "notices": [_BEYOND_HOOKS]}
+def _set_fields(struct: Struct) -> Json:
+    return {name: value for name, value in asdict(struct).items() if value is not None}
 
 
-def _describe(agent: Agent, model: ModelChoice, guards: Sequence[Guard]) -> Json:
+def _describe_program(callee: Callee) -> Json:
     return {
-        "model": str(model),
-        "tools": [*agent.tools, *([RELAY_TOOL] if agent.callees else [])],
-        "notices": list(agent.notices),
-        "hooks": [_describe_guard(guard) for event in EVENTS for guard in matching(guards, event)],
+        "command": callee.command,
+        "origin": str(callee.origin),
+        "sandboxed": callee.sandbox,
+        "notices": [_BEYOND_HOOKS],
+    }
+
+
+def _describe_server(server: McpServer) -> Json:
+    """Leave out its arguments, variables and headers, and a URL's query: they may hold a key."""
+    address = server.url and re.sub(r"(?<=//)[^/]*@|\?.*", "", server.url)
+    return {
+        "name": server.name,
+        "target": address or server.command,
+        "tools": server.tools,
+        "sandboxed": server.sandbox,
+        "origin": str(server.origin),
     }
 
 
@@ -91,14 +192,16 @@ def _describe_guard(guard: Guard) -> Json:
         "event": hook.event,
         "name": hook.name,
         "matcher": hook.matcher and hook.matcher.source,
-        "runner": "wasm"
-        if hook.module
-        else "python"
-        if hook.python
-        else "claude"
-        if hook.claude
-        else "script",
+        "runner": _runner(hook),
         "origin": str(hook.origin),
         "inheritedFrom": guard.owner.agent.name if guard.inherited else None,
+        "policy": guard.from_policy,
+        "sandboxed": hook.sandbox,
         "onError": "continue" if hook.skip_on_error else "fail",
     }
+
+
+def _runner(hook: Hook) -> str:
+    if hook.command:
+        return "claude" if hook.claude else "script"
+    return "wasm" if hook.module else "python"

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import PurePath
 
@@ -13,16 +13,16 @@ from msgspec.structs import replace
 
 from mmd.cache import LruCache
 from mmd.config.rules_in_force import RulesInForce, rules_in_force
-from mmd.config.values import FILE_TOOLS, RELAY_TOOL, Agent, Hook, Policy
+from mmd.config.scripts import check_scripts
+from mmd.config.values import FILE_TOOLS, Agent, Hook, Policy
 from mmd.errors import MmError, ToolError
 from mmd.events import Emit
 from mmd.hooks.chain import Owner, Run, Verdict, guards_in_force
 from mmd.hooks.folders import can_open
-from mmd.hooks.ruling import Ruling, decide_after_hooks, ruling_of
+from mmd.hooks.ruling import Ruling, call_of, decide_after_hooks, ruling_of
 from mmd.hooks.supervisor import Supervisor
 from mmd.messages import Json
 from mmd.paths import relative_to
-from mmd.policy.call import Call
 from mmd.policy.decision import Permissions
 from mmd.processes import ProcessEnv, Scope
 from mmd.session.services import Services
@@ -53,8 +53,10 @@ class HookHarness(Struct, frozen=True):
         own = {hook.declaration for hook in agent.hooks}
         return replace(policy, hooks=tuple(h for h in policy.hooks if h.declaration not in own))
 
-    async def prepare(self, hooks: Iterable[Hook]) -> None:
-        await self.services.hooks.prepare(hooks, self.emit)
+    async def prepare(self, guards: Agent | Policy) -> None:
+        """Make the checks with which a session opens. Raises `ConfigError`."""
+        check_scripts(guards, self.process_env.cwd, self.process_env.env.get("HOME"))
+        await self.services.hooks.prepare(guards.hooks, self.emit)
 
     @asynccontextmanager
     async def scratch(self, agent: Agent, policy: Policy) -> AsyncIterator["Scratch"]:
@@ -99,7 +101,7 @@ class Scratch:
             return Trial(verdict, Ruling("error", bad.guard.hook.name, bad.reason), bad)
         decision = None
         if verdict.event.name == "preToolCall":
-            call = _call_of(_moved(payload, cwd))
+            call = call_of(_moved(payload, cwd))
             decision = await decide_after_hooks(call, self._permissions(cwd), verdict)
         return Trial(verdict, ruling_of(verdict, decision), watcher.failure)
 
@@ -151,16 +153,6 @@ def _moved(payload: Json, folder: str) -> Json:
     if "path" in payload and (rest := relative_to(payload["cwd"], payload["path"])):
         moved["path"] = os.path.join(folder, rest)
     return moved
-
-
-def _call_of(payload: Json) -> Call:
-    name = payload["tool"]["name"]
-    key = {"bash": "command", RELAY_TOOL: "agent"}.get(name, "path" if name in FILE_TOOLS else "")
-    subject = str(payload["tool"]["input"].get(key, ""))
-    if "path" not in payload:
-        return Call(name, subject)
-    written_path = os.path.normpath(os.path.join(payload["cwd"], subject))
-    return Call(name, subject, payload["path"], written_path)
 
 
 def _make_folders(scratch: str, real: str, hooks: Sequence[Hook]) -> None:

@@ -33,7 +33,8 @@ _DEFAULTS: Json = {
 async def run_tests(harness: HookHarness, agent: Agent) -> list[Json]:
     """Return a report on each case."""
     policy = await harness.policy_for(agent)
-    await harness.prepare((*agent.hooks, *policy.hooks))
+    await harness.prepare(agent)
+    await harness.prepare(policy)
     return [_report(test, await _try(harness, agent, policy, test)) for test in agent.hook_tests]
 
 

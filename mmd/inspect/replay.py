@@ -40,7 +40,8 @@ async def replay(
     skipped = {hook.name: None for hook in relevant if hook not in hooks}
     agent = replace(agent, hooks=tuple(hook for hook in agent.hooks if hook in hooks))
     policy = replace(policy, hooks=tuple(hook for hook in policy.hooks if hook in hooks))
-    await harness.prepare(hooks)
+    await harness.prepare(agent)
+    await harness.prepare(policy)
     total, events = await harness.services.archive.guarded_events(since)
     done = different = failed = 0
     shown = time.monotonic()
