@@ -1,4 +1,4 @@
-"""`mmctl hook new`: from nothing to a guard that passes its tests."""
+"""`mmctl hook new`: write a guard that passes its tests."""
 
 import os
 import re
@@ -12,7 +12,11 @@ from mmctl.manage.files import create, require_absent, template
 from mmctl.manage.output import show
 from mmctl.stdio import warn
 
-_INTERPRETERS = {"js": "node", "py": "python3"}
+_ENTRIES = {
+    "py": "python: ./hooks/NAME.py",
+    "js": 'command: node "$MM_CONFIG_DIR/hooks/NAME.js"',
+    "go": "wasm: ./hooks/NAME.wasm",
+}
 _GO_TARGET = {"GOOS": "wasip1", "GOARCH": "wasm"}
 
 
@@ -22,23 +26,24 @@ def new(name: str, lang: str) -> None:
         rule = "use up to 64 letters, digits, - and _, starting with a letter or digit"
         raise Failure(f"{name!r} cannot name a hook: {rule}", contract.BAD_USAGE)
     if lang == "py" and name in sys.stdlib_module_names:
-        problem = f"the hooks beside {name}.py would import it in place of Python's own module"
+        problem = f"a script beside {name}.py would import it in place of Python's own module"
         raise Failure(f"choose another name: {problem}", contract.BAD_USAGE)
     guards = f"{name}.yaml"
+    source = hook = f"hooks/{name}.{lang}"
     if lang == "go":
-        source, hook = f"hooks-src/{name}/main.go", f"hooks/{name}.wasm"
-        runner = f"wasm: ./{hook}"
-    else:
-        source = hook = f"hooks/{name}.{lang}"
-        runner = f'command: {_INTERPRETERS[lang]} "$MM_CONFIG_DIR/{hook}"'
+        source = f"hooks-src/{name}/main.go"
+        hook = f"hooks/{name}.wasm"
+    entry = _ENTRIES[lang].replace("NAME", name)
     require_absent(guards, source, hook)
     create(source, template(f"hook.{lang}"))
-    create(guards, template("guards.yaml").replace("RUNNER", runner).replace("GUARDS", guards))
+    create(
+        guards, template("guards.yaml").replace("GUARDS", guards).replace("- RUNNER", f"- {entry}")
+    )
     show(f"Wrote {source} and {guards}")
     if lang == "go":
         _build(source, hook)
-    elif not shutil.which(_INTERPRETERS[lang]):
-        warn(f"mmctl: the hook needs {_INTERPRETERS[lang]}, which is not on your PATH")
+    elif lang == "js" and not shutil.which("node"):
+        warn("mmctl: the hook needs node, which is not on your PATH")
     show(f"Test it:  mmctl hook test {guards}", f"Use it, in an agent file:  include: [{guards}]")
 
 

@@ -1,8 +1,8 @@
 # A guard and its tests. An agent file takes both with `include: [GUARDS]`.
 hooks:
   preToolCall:
-    - matcher: ^bash$
-      RUNNER
+    - RUNNER
+      matcher: ^bash$
       config:
         forbidden: [git push --force, git push -f]
 
@@ -10,7 +10,7 @@ hooks:
 hookTests:
   - name: refuses a force-push
     event: preToolCall
-    input: {tool: {name: bash, input: {command: git push --force origin main}}}
+    input: {tool: {name: bash, input: {command: git push origin main --force}}}
     expect: {outcome: deny}
   - name: lets an ordinary push through
     event: preToolCall

@@ -10,6 +10,10 @@ import pytest
 
 from tests.support import call
 
+# No test's folder is a repository, so these push nothing even if a guard lets them by.
+FORCED = ["git push origin main --force", "env git push -uf", "git push --force-with-lease"]
+HARMLESS = ["echo git push -f", "git push --follow-tags origin fix-f"]
+
 
 @pytest.mark.parametrize(("lang", "program"), [("py", "python3"), ("js", "node"), ("go", "go")])
 def test_a_new_hook_passes_its_tests_and_guards_an_agent(mm, model, lang, program):
@@ -21,9 +25,10 @@ def test_a_new_hook_passes_its_tests_and_guards_an_agent(mm, model, lang, progra
     go_cache = {"GOCACHE": (mm.home / "cache/go").resolve()}
     mm.ctl("hook", "new", "guard", "--lang", lang, env=go_cache, status=0)
     assert "2 passed, 0 failed" in mm.ctl("hook", "test", "guard.yaml", status=0).stdout
-    model.say(call("bash", command="echo git push -f"), "I could not.")
+    model.say(*(call("bash", command=line) for line in FORCED + HARMLESS), "I could not.")
     mm.run(mm.agent(yolo=True, include=["guard.yaml"]), "-p", "Push.", status=0)
-    assert "git push -f is not allowed here" in model.requests[1].last
+    refused = ["is not allowed here" in result for result in model.requests[-1].contents("tool")]
+    assert refused == [True] * len(FORCED) + [False] * len(HARMLESS)
 
 
 def test_new_prefers_tinygo_and_prints_the_commands_without_a_compiler(mm):
@@ -47,14 +52,16 @@ def test_new_never_overwrites(mm, taken):
 
 def test_a_failed_case_says_what_was_expected_and_who_decided(mm):
     mm.ctl("hook", "new", "guard", status=0)
-    mm.write("guard.yaml", mm.read("guard.yaml").replace("git push --force, git push -f", "push"))
+    mm.write(
+        "guard.yaml", mm.read("guard.yaml").replace("git push --force, git push -f", "git push")
+    )
     assert mm.ctl("hook", "test", "guard.yaml", status=1).stdout.splitlines() == [
         "✓ refuses a force-push",
         "✗ lets an ordinary push through  guard.yaml:15",
         "    outcome",
         '      expected: "pass"',
         '      got:      "deny"',
-        "    decided by guard.py: push is not allowed here",
+        "    decided by guard.py: git push is not allowed here",
         "guard.yaml: 1 passed, 1 failed",
     ]
     report = json.loads(mm.ctl("hook", "test", "guard.yaml", "--json", status=1).stdout)
@@ -71,18 +78,24 @@ def test_a_file_without_cases_fails_even_beside_one_that_passes(mm):
 
 
 def test_replay_lists_what_a_new_guard_would_have_stopped(mm, model):
-    model.say(call("bash", command="echo git push -f"), call("bash", command="true"), "Done.")
+    model.say(call("bash", command="git push -f"), call("bash", command="true"), "Done.")
     mm.run(mm.agent(yolo=True), "-p", "Push.", status=0)
     mm.ctl("hook", "new", "guard", status=0)
     replay = ("hook", "replay", "guard.yaml")
-    assert "Left out: guard.py" in mm.ctl(*replay, status=0).stdout
-
-    change, why, _, total = mm.ctl(*replay, "--scripts", "--since", "7d").stdout.splitlines()
-    assert change.startswith("pass → deny  preToolCall bash") and "echo git push -f" in change
+    change, why, _, total = mm.ctl(*replay, "--since", "7d").stdout.splitlines()
+    assert change.startswith("pass → deny  preToolCall bash") and "git push -f" in change
     assert why == "    guard.py: git push -f is not allowed here"
     assert total == "2 events replayed, 1 would differ"
-    (difference,) = json.loads(mm.ctl(*replay, "--scripts", "--json").stdout)["differences"]
+    (difference,) = json.loads(mm.ctl(*replay, "--json").stdout)["differences"]
     assert (difference["was"], difference["now"]) == ("pass", "deny")
+
+
+def test_replay_leaves_out_scripts_unless_told(mm, model):
+    model.say(call("bash", command="true"), "Done.")
+    mm.run(mm.agent(yolo=True), "-p", "Work.", status=0)
+    guards = mm.agent("guards", hooks={"preToolCall": [mm.hook("strict", {"action": "deny"})]})
+    assert "Left out: strict" in mm.ctl("hook", "replay", guards, status=0).stdout
+    assert "1 would differ" in mm.ctl("hook", "replay", guards, "--scripts", status=0).stdout
 
 
 def test_a_long_replay_shows_a_bar_on_a_terminal(mm, model):
