@@ -2,6 +2,7 @@
 
 import io
 import re
+import zlib
 from typing import TYPE_CHECKING
 
 from mmd.errors import ToolError
@@ -20,6 +21,8 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _SIGNATURE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_MAX_PNG_CHUNKS = 10_000
 _ORIENTATION_TAG = 0x0112
 _JPEG_QUALITIES = (85, 60, 30, 10)
 
@@ -38,6 +41,7 @@ def load_image(data: bytes) -> Image:
 
     if len(data) > MAX_SOURCE_BYTES:
         raise ToolError(f"the image is larger than {MAX_SOURCE_BYTES >> 20} MiB")
+    data = _without_damaged_metadata(data)
     too_large = ToolError(f"the image has more than {MAX_SOURCE_PIXELS:,} pixels")
     try:
         with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
@@ -53,6 +57,22 @@ def load_image(data: bytes) -> Image:
         raise ToolError("this is not a PNG, JPEG, GIF or WebP image") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise ToolError(f"the image is damaged: {error}") from None
+
+
+def _without_damaged_metadata(data: bytes) -> bytes:
+    """Drop a PNG's optional chunks whose checksum is wrong. Viewers do, and Pillow does not."""
+    if not data.startswith(_PNG_SIGNATURE):
+        return data
+    start = len(_PNG_SIGNATURE)
+    kept = [data[:start]]
+    while start < len(data) and len(kept) < _MAX_PNG_CHUNKS:
+        end = start + 12 + int.from_bytes(data[start : start + 4])
+        chunk = data[start:end]  # its length, type, content and checksum
+        is_optional = chunk[4:5].islower()
+        if not is_optional or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        start = end
+    return b"".join(kept) + data[start:]
 
 
 def _is_usable(picture: "PIL.Image.Image") -> bool:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from mmd import images
 from mmd.errors import ToolError
 from mmd.images import load_image, looks_like_image
-from tests.support import call, http_error
+from tests.support import ROOT, Raw, call, http_error
 from tests.support.strict import strict_turns
 
 
@@ -61,6 +61,12 @@ def test_a_photograph_is_turned_upright():
     exif = PIL.Image.Exif()
     exif[0x0112] = 6
     assert opened(load_image(red("JPEG", exif=exif))).size == (20, 40)
+
+
+def test_damaged_metadata_is_dropped_as_a_viewer_would():
+    header_end = 33
+    damaged = b"\0\0\0\2iCCPxx\0\0\0\0"
+    assert load_image(red()[:header_end] + damaged + red()[header_end:]).data == red()
 
 
 def test_sixteen_bit_grey_keeps_its_shade():
@@ -121,7 +127,7 @@ def test_images_from_the_user_and_from_a_tool_reach_the_model(mm, talk, model, a
     "refusal",
     [
         http_error(404, "No endpoints found that support image input"),
-        http_error(500, "image input is not supported - hint: provide the mmproj"),
+        Raw((ROOT / "tests/fixtures/wire/llamacpp-responses-image.response.txt").read_bytes(), 500),
         http_error(400, "content must be a string"),
     ],
 )
@@ -131,8 +137,17 @@ def test_a_model_that_takes_no_images_gets_a_note(talk, model, refusal):
     assert show(chat, red())["answer"] == "I can't see it."
     chat.ask("Never mind.")
     assert "An image is left out" in model.requests[-1].contents("user")[0]
-    assert "refused an image" in chat.notices
+    assert "does not take an image" in chat.notices
     assert len(model.requests) == 3
+
+
+@pytest.mark.parametrize("sees", [True, False])
+def test_ollama_is_asked_first_since_it_ignores_an_image_in_silence(talk, model, sees):
+    model.pages["/api/show"] = {"capabilities": ["tools", *["vision"] * sees]}
+    model.say("Red.")
+    show(talk("ollama"), red())
+    (sent,) = model.requests
+    assert (encoded(red()) in sent.text, "An image is left out" in sent.last) == (sees, not sees)
 
 
 def test_a_server_that_takes_one_image_gets_the_newest(talk, model):
