@@ -91,10 +91,11 @@ class ModelClient:
         while True:
             builder = self._api.builder(emit)
             async with self._server.use(emit) as endpoint:
+                lacks_images |= await self._api.drop_ignored_images(self._http, endpoint, request)
                 fault = await self._attempt(request, endpoint, builder)
                 if fault is None:
                     if lacks_images:
-                        emit(Notice(f"{self._choice} refused an image, and got a note instead"))
+                        emit(Notice(f"{self._choice} does not take an image, and got a note"))
                     return await self._accept(request, endpoint, builder, emit)
             problem = self._describe(fault, endpoint)
             if fault.is_malformed_call:  # first, since its body quotes what the model wrote
@@ -107,7 +108,7 @@ class ModelClient:
             if fault.status == 401 and self._server.forget_key() and not has_new_key:
                 has_new_key = True
             elif option := self._api.drop_rejected_option(request, fault):
-                lacks_images = lacks_images or option is Option.IMAGES
+                lacks_images |= option is Option.IMAGES
             else:
                 retries += 1
                 await self._wait_to_retry(fault, retries, problem, emit)
@@ -135,12 +136,14 @@ class ModelClient:
     async def _accept(
         self, request: Request, endpoint: Endpoint, builder: ReplyBuilder, emit: Emit
     ) -> Reply:
-        if request.tokens >= SMALL_REQUEST_TOKENS:
+        usage = builder.usage or Usage()
+        if max(request.tokens, usage.total) >= SMALL_REQUEST_TOKENS:
             await self._learn_window(endpoint, builder)
         if self._was_truncated(request, builder):
             raise ContextOverflow(
                 f"{endpoint.title} cut the prompt to fit its context of {self._api.window} tokens"
             )
+        builder.cut_off |= self._api.reached_token_limit(usage)
         asked = self._choice.name
         served = builder.served_model
         if served and asked.lower() not in served.lower() and not self._has_answered:

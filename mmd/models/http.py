@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from mmclient import contract
+from mmclient import contract, platform
 from mmd.cache import LruCache
 from mmd.errors import MmError, ModelError
 from mmd.messages import Json
@@ -79,7 +79,7 @@ class Reader(Protocol):
 def _watched_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     family, kind, protocol, _, _ = address
     connection = socket.socket(family, kind, protocol)
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    platform.watch_connection(connection, PROBE_SECONDS, UNACKNOWLEDGED_SECONDS)
     return connection
 
 

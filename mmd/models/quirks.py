@@ -95,6 +95,14 @@ ADVICE = (
         ),
         "the agent has too many tools: choose fewer with `tools` in each entry of `mcpServers`",
     ),
+    (
+        _any_of(r"does not support tools", r"endpoints found that support tool"),
+        "choose a model that calls tools, or set `tools: []` in the agent file",
+    ),
+    (
+        _any_of(r"enable-auto-tool-choice"),  # vLLM
+        "start the server with those options, or set `tools: []` in the agent file",
+    ),
 )
 """Errors that only the user can mend, each with the way to do it."""
 

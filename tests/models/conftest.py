@@ -1,3 +1,6 @@
+import shutil
+import ssl
+
 import pytest
 
 APIS = {
@@ -36,3 +39,16 @@ def talk(mm):
 @pytest.fixture(params=APIS)
 def api(request):
     return request.param
+
+
+@pytest.fixture
+def tls(mm):
+    """A server's TLS context for 127.0.0.1. Its certificate is `cert.pem` in the working folder."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = "-keyout key.pem -out cert.pem -addext subjectAltName=IP:127.0.0.1"
+    mm.command("openssl", *make.split(), *names.split(), status=0)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(mm.cwd / "cert.pem", mm.cwd / "key.pem")
+    return context

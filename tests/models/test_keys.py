@@ -1,8 +1,6 @@
 """Keys, proxies and certificates: each session's own, and only where they belong."""
 
 import base64
-import shutil
-import ssl
 from contextlib import closing
 
 import pytest
@@ -141,13 +139,7 @@ def test_each_session_uses_its_own_proxy(mm, model):
             assert done.stdout == f"{answer}\n"
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-def test_each_session_trusts_its_own_authorities(mm):
-    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = "-keyout key.pem -out cert.pem -addext subjectAltName=IP:127.0.0.1"
-    mm.command("openssl", *make.split(), *names.split(), status=0)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(mm.cwd / "cert.pem", mm.cwd / "key.pem")
+def test_each_session_trusts_its_own_authorities(mm, tls):
     with closing(ModelServer(tls)) as server:
         server.always("done")
         agent = agent_at(mm, server.url)

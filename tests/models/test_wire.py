@@ -14,7 +14,7 @@ from mmd.models.apis.anthropic import Anthropic
 from mmd.models.apis.chat import Chat
 from mmd.models.apis.ollama import Ollama
 from mmd.models.apis.responses import Responses
-from tests.support import ROOT, Answer, Call, Raw, sse
+from tests.support import ROOT, Answer, Call, Raw, RpcError, sse
 from tests.support.dialects import DIALECTS
 
 JSON = {"Content-Type": "application/json"}
@@ -34,6 +34,11 @@ CALLS = {
     "ollama-two-tool-calls-stream": WEATHER,
     "ollama-anthropic-text-stream": [],
     "ollama-anthropic-tool-use-stream": LS,
+    "ollama-native-tool-call-stream": LS,
+    "llamacpp-responses-text-stream": [],
+    "llamacpp-responses-tool-call-stream": LS,
+    "ollama-responses-text-stream": [],
+    "ollama-responses-tool-call-stream": LS,
 }
 cuts = st.lists(st.integers(1, 300), min_size=1, max_size=20)
 
@@ -64,7 +69,9 @@ def said(events, kind):
 @settings(max_examples=15)
 @given(sizes=cuts, line_end=st.sampled_from([b"\n", b"\r\n"]))
 def test_a_capture_reads_the_same_at_any_packet_boundaries(name, sizes, line_end):
-    api = Anthropic if "anthropic" in name else Chat
+    api = {"anthropic": Anthropic, "responses": Responses, "native": Ollama}.get(
+        name.split("-")[1], Chat
+    )
     reply, events = parse(api, capture(name).replace(b"\n", line_end), sizes)
     assert reply == parse(api, capture(name))[0]
     assert [(c.name, json.loads(c.arguments)) for c in reply.message.calls] == CALLS[name]
@@ -128,6 +135,7 @@ def test_the_chunks_of_one_read_make_one_event():
         (Chat, "llamacpp-text-stream", None),
         (Chat, "ollama-two-tool-calls-stream", Usage(182, 41)),
         (Anthropic, "llamacpp-anthropic-tool-use-stream", Usage(201, 19, cached_tokens=200)),
+        (Responses, "llamacpp-responses-text-stream", Usage(358, 10, cached_tokens=345)),
         (Anthropic, "ollama-anthropic-tool-use-stream", Usage(185, 26)),
     ],
 )
@@ -165,6 +173,13 @@ def test_a_captured_failure_is_named(mm, model, name, status, cause):
     done = mm.run(mm.agent(), "-p", "go", status=1)
     assert cause in done.stderr
     assert done.stdout == ""
+
+
+@pytest.mark.parametrize("server", ["llamacpp", "ollama"])
+def test_a_response_at_its_limit_is_cut_off_though_called_completed(talk, model, server):
+    model.say(Raw(capture(f"{server}-responses-length-stream")))
+    with pytest.raises(RpcError, match="token limit"):
+        talk("responses", {"params": {"max_output_tokens": 4}}).ask()
 
 
 def test_a_server_that_ignores_the_models_name_is_noticed(mm, model):

@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from mmd.cache import LruCache
 from mmd.config.values import ModelChoice
-from mmd.messages import AssistantMessage, Image, Json, Message, ToolSpec, join
+from mmd.messages import AssistantMessage, Image, Json, Message, ToolSpec, Usage, join
 from mmd.models import quirks
 from mmd.models.base import Request
 from mmd.models.endpoint import Endpoint
@@ -55,6 +55,14 @@ class Api(ABC):
     @abstractmethod
     async def ask_window(self, http: Http, endpoint: Endpoint, builder: ReplyBuilder) -> int | None:
         """Ask the server for its context size. `builder` holds its latest reply."""
+
+    async def drop_ignored_images(self, http: Http, endpoint: Endpoint, request: Request) -> bool:
+        """Drop the images that the server would silently ignore. Return whether there were any."""
+        return False
+
+    def reached_token_limit(self, usage: Usage) -> bool:
+        """Return whether the counts show that a reply was cut off, though its server won't say."""
+        return False
 
     def _tool(self, tool: ToolSpec) -> Json:
         return {"type": "function", "function": tool}
@@ -105,16 +113,20 @@ class Api(ABC):
             replies = (message for message in messages if isinstance(message, AssistantMessage))
             return {_key_of(found) for found in map(self._reasoning, replies) if found}
         if option is Option.IMAGES:
-            digests = [
-                image.digest
-                for message in messages
-                if not isinstance(message, AssistantMessage)
-                for image in message.images
-                if image.digest not in self.dropped
-            ]
+            digests = self._images_to_send(messages)
             # The server may take some images, and only refuse this many: try the newest alone.
             return set(digests) - set(digests[-1:]) or set(digests)
         return {option} & self._sent
+
+    def _images_to_send(self, messages: Sequence[Message]) -> list[str]:
+        """Return the digests of the conversation's images, oldest first."""
+        return [
+            image.digest
+            for message in messages
+            if not isinstance(message, AssistantMessage)
+            for image in message.images
+            if image.digest not in self.dropped
+        ]
 
     def _reasoning(self, message: AssistantMessage) -> Json:
         """Return the reasoning to send back. Only the model that wrote it gets it."""

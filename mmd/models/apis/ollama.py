@@ -105,6 +105,17 @@ class Ollama(Api):
         if isinstance(options.get("num_ctx"), int):
             self.window = options["num_ctx"]
         self._settings["options"] = options
+        self._sees_images: bool | None = None
+
+    async def drop_ignored_images(self, http: Http, endpoint: Endpoint, request: Request) -> bool:
+        if self._sees_images or not (digests := self._images_to_send(request.messages)):
+            return False
+        if self._sees_images is None:
+            capabilities = await _capabilities(http, endpoint, self.choice.name)
+            self._sees_images = capabilities is None or "vision" in capabilities
+        if not self._sees_images:
+            self.set_dropped(self.dropped.union(digests))
+        return not self._sees_images
 
     def _body(self, request: Request, messages: list[Raw], schema: Json | None) -> Json:
         return {
@@ -165,9 +176,13 @@ async def installed(http: Http, endpoint: Endpoint) -> dict[str, bool] | None:
 async def _calls_tools(http: Http, endpoint: Endpoint, model: _Model) -> bool:
     capabilities = model.capabilities
     if capabilities is None:
-        shown = await http.look_up(endpoint, "/api/show", _Model, {"model": model.name})
-        capabilities = shown.capabilities if shown else None
+        capabilities = await _capabilities(http, endpoint, model.name)
     if capabilities is None:
         family = model.details.family if model.details else ""
         return not quirks.EMBEDDING_MODEL.search(f"{model.name} {family}")
     return "tools" in capabilities
+
+
+async def _capabilities(http: Http, endpoint: Endpoint, name: str) -> list[str] | None:
+    shown = await http.look_up(endpoint, "/api/show", _Model, {"model": name})
+    return shown.capabilities if shown else None

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from mmd.events import Emit
-from mmd.messages import AssistantMessage, Image, Json, ToolCall, ToolSpec
+from mmd.messages import AssistantMessage, Image, Json, ToolCall, ToolSpec, Usage
 from mmd.models import quirks
 from mmd.models.apis import ollama
 from mmd.models.apis.base import Api, data_url, set_nested_default
@@ -191,6 +191,11 @@ class Responses(Api):
             format = {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}
             set_nested_default(body, "text", "format", format)
         return body | {"input": messages}
+
+    def reached_token_limit(self, usage: Usage) -> bool:
+        """In this API, llama.cpp and Ollama call every reply completed."""
+        limit = _translate_params(self.choice.params).get("max_output_tokens")
+        return usage.output_tokens == limit or self.window in (usage.total, usage.total + 1)
 
     def _tool(self, tool: ToolSpec) -> Json:
         # Left out, `strict` defaults to a mode that makes every optional argument required.
