@@ -5,7 +5,7 @@ The name of the model in a request says what to reply:
     say         "pong"
     slow        "pong", after a second
     think-N     "pong", after N ms exactly; it serves nobody else meanwhile
-    chunks-N    N chunks, in one write
+    chunks-N    N chunks, in one write; also through the Responses API
     drip-N      N chunks of Markdown, ten each millisecond
     bash-N      N replies with one bash call each
     output-N    one bash call that prints N bytes
@@ -119,6 +119,24 @@ def anthropic_answer():
     return STREAM + b"".join(packets) + END
 
 
+@cache
+def responses_answer(text, times):
+    def named(kind, **fields):
+        kind = f"response.{kind}"
+        return event({"type": kind, "sequence_number": 1} | fields, f"event: {kind}\n")
+
+    place = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
+    content = [{"type": "output_text", "text": text * times, "annotations": []}]
+    item = {"type": "message", "id": "msg_1", "role": "assistant", "content": content}
+    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+    packets = (
+        named("output_text.delta", delta=text, logprobs=[], **place) * times,
+        named("output_item.done", item=item, output_index=0),
+        named("completed", response={"status": "completed", "output": [item], "usage": usage}),
+    )
+    return STREAM + b"".join(packets) + END
+
+
 class Connection(asyncio.Protocol):
     requests = 0
     last_size = 0
@@ -142,6 +160,8 @@ class Connection(asyncio.Protocol):
             return
         if request.startswith(b"POST /v1/chat/completions "):
             self.complete(request)
+        elif request.startswith(b"POST /v1/responses "):
+            self.send(responses_answer("word ", int(MODEL.search(request)[2])))
         elif request.startswith((b"POST /v1/messages ", b"POST /v1/messages?")):
             self.send(anthropic_answer())
         else:
