@@ -156,12 +156,13 @@ def claude_code(lab):
     return command(lab, [program, "--bare", "-p", "ping"], env, lab.folder())
 
 
-def aichat(lab):
+def aichat(lab, origin=None, **variables):
     if not (program := lab.peer(installs.aichat)):
         return None
     folder = lab.folder()
-    server = {"type": "openai-compatible", "name": "scripted", "api_base": f"{lab.origin}/v1"}
+    address = f"{origin or lab.origin}/v1"
+    server = {"type": "openai-compatible", "name": "scripted", "api_base": address}
     server |= {"api_key": "dummy", "models": [{"name": "say"}]}
     (folder / "config.yaml").write_text(json.dumps({"model": "scripted:say", "clients": [server]}))
-    env = lab.environment(AICHAT_CONFIG_DIR=str(folder))
+    env = lab.environment(AICHAT_CONFIG_DIR=str(folder), **variables)
     return command(lab, [program, "ping"], env, lab.folder(), prints="pong")

@@ -1,8 +1,18 @@
 """The rows, in groups. A row takes a `Lab` and yields figures. A group's docstring is its title."""
 
-from benchmarks.rows import capacity, commands, hooks, partners, scale, store, terminal, versus
+from benchmarks.rows import (
+    capacity,
+    commands,
+    hooks,
+    models,
+    partners,
+    scale,
+    store,
+    terminal,
+    versus,
+)
 
 GROUPS = {
     group.__name__.rpartition(".")[2]: group
-    for group in (versus, commands, hooks, store, partners, terminal, scale, capacity)
+    for group in (versus, commands, hooks, store, models, partners, terminal, scale, capacity)
 }
