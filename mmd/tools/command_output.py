@@ -6,35 +6,56 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from mmd.tools.excerpt import MAX_OUTPUT_CHARACTERS
+
 MAX_LOG_BYTES = 1 << 20
 _LIVE_SECONDS = 0.05
-_LIVE_BYTES = 16 << 10
+_WHOLE_BYTES = 512 << 10
+"""How much of a command's output is shown with no gap."""
+_FLOOD_BYTES = 16 << 10
 _DROPPED = b"[earlier output was dropped]\n"
 
 
 class LiveOutput:
-    """A sink that passes on the latest output a few times a second, however much there is."""
+    """A sink that passes output on a few times a second. Of a flood, it passes only the latest."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
         self._show = show
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._waiting = b""
+        self._waiting = bytearray()
+        self._shown = 0
+        self._left_out = 0
         self._timer: asyncio.TimerHandle | None = None
 
     def __call__(self, chunk: bytes) -> None:
-        self._waiting = (self._waiting + chunk[-_LIVE_BYTES:])[-_LIVE_BYTES:]
+        self._waiting += chunk
+        room = max(_WHOLE_BYTES - self._shown, _FLOOD_BYTES)
+        if (excess := len(self._waiting) - room) > 0:
+            if self._shown < _WHOLE_BYTES:
+                self._flush()
+            else:
+                del self._waiting[:excess]
+                self._left_out += excess
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_LIVE_SECONDS, self._flush)
+            self._timer = asyncio.get_running_loop().call_later(_LIVE_SECONDS, self._on_timer)
 
     def close(self) -> None:
-        """Drop what is waiting: the call's result follows at once, and has it."""
+        """Pass on the rest, unless the command was so brief that its result says it all."""
         if self._timer:
             self._timer.cancel()
+        if self._shown or len(self._waiting) > MAX_OUTPUT_CHARACTERS:
+            self._flush()
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._flush()
 
     def _flush(self) -> None:
-        text = self._decoder.decode(self._waiting)
-        self._waiting = b""
-        self._timer = None
+        gap = f"\n[{self._left_out:,} bytes are left out]\n" if self._left_out else ""
+        text = gap + self._decoder.decode(bytes(self._waiting))
+        self._shown += len(self._waiting)
+        self._waiting.clear()
+        self._left_out = 0
         if text:
             self._show(text)
 

@@ -185,6 +185,8 @@ def test_long_output_keeps_whole_lines_of_its_head_and_tail(use):
     result = use("bash", command="seq 100000 199999")
     lines = result.splitlines()
     assert 29_000 < len(result) <= 30_000
+    assert use.live_output.startswith("".join(f"{n}\n" for n in range(100_000, 170_000)))
+    assert use.live_output.endswith("199999\n")
     assert (lines[0], lines[-1]) == ("100000", "199999")
     assert [line for line in lines if len(line) != 6] == [
         "[the middle of 700,000 bytes of output is left out]"
