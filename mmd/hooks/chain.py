@@ -1,7 +1,7 @@
 """Decide which hooks run, in what order, and what their replies add up to."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,7 @@ from mmd.errors import ProcessError
 from mmd.hooks.reply import Reply
 from mmd.messages import Json, join
 from mmd.processes import ProcessEnv, Scope
+from mmd.sandbox import Sandbox
 
 MAX_CONTEXT_CHARACTERS = 16 << 20
 """The most that the hooks of one event may add together."""
@@ -34,6 +35,9 @@ class Owner(Struct, frozen=True):
     process_env: ProcessEnv
     scope: Scope
     lock: asyncio.Lock
+    sandbox: Sandbox | None = None
+    command_env: Callable[[], ProcessEnv] | None = None
+    """Returns `process_env` less its secrets, for a script with `sandbox: true`."""
 
 
 class Guard(Struct, frozen=True):
