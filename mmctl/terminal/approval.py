@@ -123,7 +123,8 @@ class _Approval:
         if warning := _WARNINGS.get(about.get("reach")):
             rows += screen.wrapped(Text("  "), Text(warning, "bold red"))
         if about.get("reason"):
-            rows += screen.wrapped(Text("  "), Text(one_line(about["reason"]), "yellow"))
+            reason = Text(one_line(about["reason"]), "yellow")
+            rows += screen.wrapped(Text("  Why: ", "yellow"), reason)
         for option, key in _KEYS.items():
             if option in self._names:
                 meaning = one_line(self._names[option])

@@ -7,6 +7,9 @@ from mmclient import contract
 from mmclient.text import inert, one_line
 
 MIN_COLUMNS = 12
+ERASE_BELOW = "\r\x1b[K\x1b[C\x1b[J\r"
+"""Erases from the cursor's row down. It takes one step right first, because tmux answers an erase
+from its top left corner by copying the screen into its history."""
 _CODES = {"bold": "1", "dim": "2", "red": "31", "yellow": "33", "cyan": "36"}
 _WEIGHTS = ("bold", "dim")
 

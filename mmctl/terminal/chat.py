@@ -87,10 +87,15 @@ class Chat:
                 self._show_failure(failure)
 
     async def _next_line(self) -> str:
+        is_announced = False
         while not self._queued:
             pressed = await self._editor.next_input()
             if isinstance(pressed, Line):
                 return pressed.text
+            if self._editor.draft.text and not is_announced:
+                # The daemon connects to the model's server while the user types.
+                self._session.connection.notify("_mm/typing", {"sessionId": self._session.id})
+                is_announced = True
         return self._queued.popleft()
 
     async def _handle(self, line: str) -> None:

@@ -13,7 +13,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 
 from mmclient.text import one_line
 from mmctl.stdio import write
-from mmctl.terminal.banner import window_size
+from mmctl.terminal.banner import ERASE_BELOW, window_size
 
 
 class FrameOutput(Vt100_Output):
@@ -39,6 +39,9 @@ class FrameOutput(Vt100_Output):
     def end_frame(self) -> None:
         self._in_frame = False
         self.flush()
+
+    def erase_down(self) -> None:
+        self.write_raw(ERASE_BELOW)  # prompt_toolkit erases only from the start of a row.
 
     def flush(self) -> None:
         if not self._in_frame:

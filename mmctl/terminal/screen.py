@@ -18,7 +18,7 @@ class Screen:
         self.console = Console(force_terminal=True, markup=False, highlight=False, emoji=False)
         self._colours = None if is_dumb() else ColorSystem.STANDARD
         self._finished: list[str] = []
-        self._after_gap = True
+        self.ends_with_gap = True
         self.measure()
 
     def measure(self) -> None:
@@ -29,11 +29,11 @@ class Screen:
         """Add rows to the transcript. The terminal folds those that are too long."""
         for row in rows:
             self._finished.append(self._ansi(row) + "\n")
-            self._after_gap = not row.plain
+            self.ends_with_gap = not row.plain
 
     def gap(self) -> None:
         """Add an empty row, unless the last one is empty."""
-        if not self._after_gap:
+        if not self.ends_with_gap:
             self.add([Text()])
 
     def take(self) -> str:

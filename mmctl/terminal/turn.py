@@ -117,7 +117,9 @@ class TurnView:
     def live_rows(self) -> list[Text]:
         """Return the rows that go under the transcript, and change from frame to frame."""
         self.screen.measure()
-        rows = [*self._answer.preview(), Text()]
+        rows = self._answer.preview()
+        if rows or not self.screen.ends_with_gap:
+            rows.append(Text())
         if self._thought:
             rows.append(Text(f"  {one_line(self._thought)[4 - self.screen.width :]}", "dim italic"))
         rows += [Text(progress_line(event), "cyan") for event in self._progress.values()]
@@ -217,6 +219,7 @@ class TurnView:
         if len(lines) <= limit + 1:
             return _output_rows(lines)
         if call.kind == "execute":
+            lines = list(filter(None, lines[-2 * limit :]))
             return [_note(f"… earlier lines{advice}"), *_output_rows(lines[-limit:])]
         more = counted(len(lines) - limit, "more line")
         return [*_output_rows(lines[:limit]), _note(f"… {more}{advice}")]

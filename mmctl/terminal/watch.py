@@ -11,11 +11,10 @@ from typing import Any
 
 from mmctl.session import Session
 from mmctl.stdio import write
-from mmctl.terminal.banner import is_dumb
+from mmctl.terminal.banner import ERASE_BELOW, is_dumb
 from mmctl.terminal.keyboard import open_keyboard
 from mmctl.terminal.turn import FRAME_SECONDS, SILENCE_SECONDS, TurnView, events_to
 
-_ERASE_BELOW = "\r\x1b[J"
 _CURSOR_UP = "\x1b[A"
 _HIDE_CURSOR = "\x1b[?25l"
 _SHOW_CURSOR = "\x1b[?25h"
@@ -108,7 +107,7 @@ class _Canvas:
             live = ""
         if not transcript and live == self._live:
             return
-        frame = _ERASE_BELOW if self._live else ""
+        frame = ERASE_BELOW if self._live else ""
         frame += transcript
         if live:
             frame += _HIDE_CURSOR + live + "\r" + _CURSOR_UP * live.count("\n")
