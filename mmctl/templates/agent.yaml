@@ -2,13 +2,20 @@
 # use this one. After a change: mmctl check FILE
 model: MODEL
 
-# systemPrompt: You are a careful engineer. Keep answers short.
+# No prompts for work that stays inside the sandbox.
+# allow: [bash, edit, write]
 
-# Calls that need no approval.
-# allow: ["bash(git status)", "bash(git diff *)"]
+# Guards: ask before work is discarded or published, and mask credentials.
+# `mmctl hook new NAME` writes one of your own.
+# include: ["mm:careful", "mm:secrets"]
 
-# Guards. `mmctl hook new NAME` writes one.
-# include: [NAME.yaml]
+# Calls that are always put to you, and calls that are always refused.
+# ask: ["write(migrations/*)"]
+# deny: ["bash(git push --force)"]
+
+# Hosts that commands may reach. mm asks about any other.
+# sandbox:
+#   network: [docs.example.org]
 
 # Agents that this one may ask.
 # mmConfigs:

@@ -137,14 +137,15 @@ def default_model(mm):
     return data(mm, "check", mm.home / "config/agent.yaml")["files"][0]["agents"][0]["model"]
 
 
-def test_init_without_a_terminal_takes_the_first_offer_and_never_overwrites(mm, model):
+def test_init_without_a_terminal_takes_the_first_offer_once(mm, model):
     offer_ollama_models(model)
     done = mm.ctl("init", env={"ANTHROPIC_API_KEY": "hunter2"}, status=0)
     assert "ollama/second:8b" in done.stderr and "ANTHROPIC_API_KEY" in done.stderr
     chosen = default_model(mm)
     assert done.stderr.splitlines()[1].split()[:2] == ["1", chosen]
-    assert "already exists" in mm.ctl("init", "--model", "local", status=1).stderr
+    assert "--model MODEL" in mm.ctl("init", status=1).stderr
     assert default_model(mm) == chosen
+    assert "\nallow:" not in mm.read(mm.home / "config/agent.yaml")
 
 
 def test_init_asks_on_a_terminal(mm, model):
@@ -155,8 +156,51 @@ def test_init_asks_on_a_terminal(mm, model):
         for answer in ("99", terminal.match[1]):
             terminal.expect("Which one")
             terminal.sendline(answer)
+        terminal.expect("unasked inside the sandbox")
+        terminal.sendline("y")
         terminal.expect("Wrote")
     assert default_model(mm) == "ollama/second:8b"
+    lines = mm.read(mm.home / "config/agent.yaml").splitlines()
+    assert "allow: [bash, edit, write]" in lines
+    assert 'include: ["mm:careful", "mm:secrets"]' in lines
+
+
+def test_init_changes_the_model_of_a_default_and_nothing_else(mm):
+    cases = {
+        "# mine\nmodel: local\nname: me\n": '# mine\nmodel: "openai/new"\nname: me\n',
+        "\ufeffmodel: local\r\nname: me": '\ufeffmodel: "openai/new"\r\nname: me',
+        "name: me": 'name: me\nmodel: "openai/new"\n',
+        "model:\n  provider: openai\n\n  name: old\n# mine\nname: me\n": (
+            'model: "openai/new"\n# model:\n#   provider: openai\n# \n#   name: old\n'
+            "# mine\nname: me\n"
+        ),
+    }
+    dotfile = mm.write("dotfiles/agent.yaml", "")
+    dotfile.chmod(0o600)
+    (mm.home / "config").mkdir()
+    (mm.home / "config/agent.yaml").symlink_to(dotfile)
+    for before, after in cases.items():
+        dotfile.write_bytes(before.encode())
+        mm.ctl("init", "--model", "opnai/new", status=2)
+        assert dotfile.read_bytes() == before.encode()
+        mm.ctl("init", "--model", "openai/new", status=0)
+        assert dotfile.read_bytes() == after.encode()
+    assert (dotfile.stat().st_mode & 0o777, os.listdir(dotfile.parent)) == (0o600, ["agent.yaml"])
+
+
+def test_init_adds_no_rules_over_the_users_own(mm):
+    file = mm.write(mm.home / "config/agent.yaml", "model: local\nallow: [edit]\n")
+    assert "its own `allow`" in mm.ctl("init", "--unasked", status=1).stderr
+    file.write_text("model: local\n")
+    for _ in range(2):
+        mm.ctl("init", "--unasked", status=0)
+        assert file.read_text().count("allow: [bash, edit, write]") == 1
+
+
+def test_init_says_at_once_that_a_key_is_not_set(mm):
+    done = mm.ctl("init", "--model", "anthropic/some", env={"ANTHROPIC_BASE_URL": None}, status=2)
+    assert "ANTHROPIC_API_KEY" in done.stderr
+    assert not (mm.home / "config/agent.yaml").exists()
 
 
 def test_init_saves_a_model_only_if_it_is_valid(mm, model):
