@@ -3,8 +3,9 @@
 from mmclient import contract
 from mmclient.connection import connect
 from mmclient.failure import Failure
-from mmclient.text import one_line, warn
+from mmclient.text import one_line
 from mmctl.manage.output import columns, counted, moment, place, shorten, show, show_json
+from mmctl.stdio import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ def sessions(limit: int, as_json: bool) -> None:
     elif found["sessions"]:
         heading = ["ID", "UPDATED", "AGENT", "FOLDER", "QUESTION"]
         show(*columns([heading, *_rows(found["sessions"], 0)]))
+        for session in found["sessions"]:
+            if session.get("waiting") and session.get("detached"):
+                warn(f"To answer the approval: mm --attach {session['sessionId']}")
     else:
         warn("No sessions are stored.")
 
@@ -31,12 +35,20 @@ def _rows(found: "list[Json]", depth: int) -> "Iterator[list[str]]":
         branch = f"{'  ' * (depth - 1)}└ " if depth else ""
         yield [
             session["sessionId"],
-            "running" if session["running"] else moment(session["updated"]),
+            _state(session),
             branch + one_line(session["agent"]) + (" (--ask)" if session["kind"] == "ask" else ""),
             "" if depth else place(session["cwd"]),
             shorten(session["title"] or "", _TITLE_WIDTH),
         ]
         yield from _rows(session["callees"], depth + 1)
+
+
+def _state(session: "Json") -> str:
+    if session.get("waiting"):
+        return "waiting for approval"
+    if session.get("detached"):
+        return "running, detached" if session["running"] else "finished, detached"
+    return "running" if session["running"] else moment(session["updated"])
 
 
 def cancel(session: str) -> None:
@@ -49,7 +61,9 @@ def remove(ids: list[str], older_than: int | None, as_json: bool) -> int:
         raise Failure("name sessions by ID, or give --older-than AGE", contract.BAD_USAGE)
     from mmclient import history_file  # `sessions` and `cancel` need not wait for `json`
 
-    daemon, removed, status = connect({}), [], 0
+    daemon = connect({})
+    removed = []
+    status = 0
     if older_than is not None:
         removed = daemon.call("_mm/prune", {"olderThanSeconds": older_than})["removed"]
     for session in ids:

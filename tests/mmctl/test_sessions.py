@@ -1,4 +1,4 @@
-"""`mmctl sessions`, `trace`, `cancel` and `rm`."""
+"""`mmctl sessions`, `show`, `trace`, `cancel` and `rm`."""
 
 import json
 import re
@@ -40,6 +40,21 @@ def test_trace_shows_who_asked_whom_and_what_was_stopped(mm, relayed):
     assert untimed(text.partition("\n\n")[2]) in untimed(manual)
 
 
+def test_show_prints_a_conversation_as_markdown(mm, model):
+    mm.write("notes.md", "```\nfenced\n```\n")
+    model.say(call("bash", command="cat notes.md"), call("read", path="absent"), "It is **short**.")
+    mm.run(mm.agent(yolo=True), "-p", "Read it.", status=0)
+    text = mm.ctl("show", status=0).stdout
+    assert "## You\n\nRead it.\n\n## agent\n\n### `bash`\n\n```sh\ncat notes.md\n```" in text
+    assert "Result:\n\n````text\n```\nfenced\n```\n````" in text
+    assert '"path": "absent"\n}\n```\n\nFailed:' in text
+    assert text.endswith("\n\nIt is **short**.\n")
+    assert text.count("## agent") == 1
+    messages = json.loads(mm.ctl("show", "--json", status=0).stdout)["messages"]
+    assert [message["role"] for message in messages[:3]] == ["user", "assistant", "tool"]
+    assert "unknown" in mm.ctl("show", "unknown").stderr
+
+
 def test_a_failed_ask_is_listed_with_its_question_as_the_hooks_left_it(mm):
     hooks = {"preAsk": [mm.hook("mask", {"prompt": "Masked?"})]}
     file = mm.agent(mmConfigs={"expert": {"path": mm.agent("expert")}}, hooks=hooks)
@@ -55,7 +70,7 @@ def test_sessions_are_listed_with_their_callees(mm, relayed):
 
 def test_stored_text_cannot_act_on_the_terminal(mm, model):
     ask(mm, model, "\x1b[2J\u202e\x9b\nsecond line")
-    for command in ("sessions", "trace"):
+    for command in ("sessions", "trace", "show"):
         assert "\\x1b[2J\\u202e\\x9b" in mm.ctl(command, status=0).stdout
         assert mm.ctl(command, "--json", status=0).stdout.replace("\n", "").isprintable()
 
