@@ -1,7 +1,6 @@
 """Reads a Claude Code settings or plugin file: its hooks, its rules, and what mm leaves out."""
 
 import os
-import re
 import shlex
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
@@ -27,7 +26,6 @@ _SLIP_OF_THE_HAND = 0.85  # how alike two names are; Claude Code's other events 
 _MAX_RULES_NAMED = 50
 _IDLE = "matches nothing in mm"
 _REMARKS = ("$schema", "description", "statusMessage")
-_RULE = re.compile(r"([^\s()]+)(?:\((.*)\))?", re.DOTALL)
 _TOOL_NAMES = [name for names in claude_names.TOOLS.values() for name in names]
 
 
@@ -128,7 +126,6 @@ class _Collector(Struct):
             yield f"the {kind} hook {where}"
             return
         yield from (f"{key} in the hook {where}" for key in _unknown_keys(handler))
-        condition = _condition(handler)
         rules = self._convert(node.at("if")) if handler.condition else None
         if rules == ():
             yield f"{event} for {handler.condition} ({_IDLE})"
@@ -138,7 +135,6 @@ class _Collector(Struct):
             project_dir=_project_dir(self.path),
             plugin_root=_plugin_root(self.path),
             args=None if handler.args is None else tuple(handler.args),
-            condition=condition,
             # With no origin, so that a handler that two files repeat is still one.
             rules=rules and tuple(structs.replace(rule, origin="") for rule in rules),
             shell=handler.shell,
@@ -215,15 +211,6 @@ def _unsupported(handler: _Handler, *, on_tools: bool) -> str | None:
     if handler.shell not in ("sh", "bash"):
         return handler.shell
     return "conditional" if handler.condition and not on_tools else None
-
-
-def _condition(handler: _Handler) -> Rule | None:
-    if not handler.condition:
-        return None
-    if not (found := _RULE.fullmatch(handler.condition.strip())):
-        cause = f"{quoted(handler.condition)} is not a permission rule, such as Bash(git *)"
-        raise handler.node.at("if").error(cause)
-    return Rule(found[1], None if found[2] in ("", "*") else found[2])
 
 
 def _unknown_keys(section: reader.Section) -> list[str]:

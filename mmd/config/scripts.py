@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mmd.config.values import Agent, Hook, Origin, Policy
 from mmd.errors import ConfigError
@@ -21,7 +22,7 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _INSPECTED_BYTES = 64 << 10
 
 
-class _Program(Struct, frozen=True):
+class Program(Struct, frozen=True):
     """The shell line of a hook, an MCP server, a callee or an `apiKeyCommand`."""
 
     line: str
@@ -29,6 +30,9 @@ class _Program(Struct, frozen=True):
     cwd: str
     variables: Mapping[str, str]
     """Those whose values are known now."""
+    label: str = ""
+    sandboxed: bool = False
+    is_hook: bool = False
     beside_file: bool = True
     """Whether its author may have taken paths to be relative to the file."""
 
@@ -45,7 +49,7 @@ class _Program(Struct, frozen=True):
 
 def check_scripts(guards: Agent | Policy, cwd: str, home: str | None) -> None:
     """Raise `ConfigError` for a script that would not be the one meant, or could not work."""
-    for program in _programs(guards, cwd, home):
+    for program in programs(guards, cwd, {"HOME": home} if home else {}):
         commands = list(program.commands())
         moves = any(_CHANGES_DIRECTORY.fullmatch(word) for argv in commands for word in argv)
         folders = [program.cwd, os.path.dirname(program.origin.file)] if moves else [program.cwd]
@@ -56,37 +60,43 @@ def check_scripts(guards: Agent | Policy, cwd: str, home: str | None) -> None:
                 _check_line_ends(argv, folder, program.origin)
 
 
-def _programs(guards: Agent | Policy, cwd: str, home: str | None) -> Iterator[_Program]:
-    def program(line: str, origin: Origin, folder: str | None = None) -> _Program:
-        variables = {"MM_CONFIG_DIR": os.path.dirname(origin.file), "HOME": home or "~"}
-        return _Program(line, origin, folder or cwd, variables)
+def programs(guards: Agent | Policy, cwd: str, env: Mapping[str, str]) -> Iterator[Program]:
+    """Yield every program that mm itself would start for an agent, or for the policy."""
+
+    def program(line: str, origin: Origin, label: str, sandboxed: bool = False) -> Program:
+        variables = {**env, "MM_CONFIG_DIR": os.path.dirname(origin.file), "PWD": cwd}
+        return Program(line, origin, cwd, variables, label, sandboxed)
 
     for hook in guards.hooks:
         if hook.command:
-            yield _with_claude_terms(program(hook.command, hook.origin), hook)
+            own = program(hook.command, hook.origin, f"the hook {hook.name}", hook.sandbox)
+            yield _with_claude_terms(replace(own, is_hook=True), hook)
     if isinstance(guards, Policy):
         return
     for server in guards.mcp_servers:
         if server.command and server.origin:
-            yield program(shlex.join([server.command, *server.args]), server.origin)
+            line = shlex.join([server.command, *server.args])
+            yield program(line, server.origin, f"the MCP server {server.name}", server.sandbox)
     for callee in guards.callees.values():
         if callee.command:
-            yield program(callee.command, callee.origin, callee.cwd)
+            label = f"the callee {callee.name}"
+            own = program(callee.command, callee.origin, label, callee.sandbox)
+            yield replace(own, cwd=callee.cwd or cwd)
     if (model := guards.model) and model.api_key_command and model.origin:
-        yield program(model.api_key_command, model.origin)
+        yield program(model.api_key_command, model.origin, "apiKeyCommand")
 
 
-def _with_claude_terms(program: _Program, hook: Hook) -> _Program:
+def _with_claude_terms(program: Program, hook: Hook) -> Program:
     if not (claude := hook.claude):
         return program
     line = program.line if claude.args is None else shlex.join([program.line, *claude.args])
     variables = {**program.variables, "CLAUDE_PROJECT_DIR": claude.project_dir or program.cwd}
     if claude.plugin_root:
         variables["CLAUDE_PLUGIN_ROOT"] = claude.plugin_root
-    return _Program(line, program.origin, program.cwd, variables, beside_file=False)
+    return replace(program, line=line, variables=variables, beside_file=False)
 
 
-def _check_relative_paths(argv: list[str], program: _Program) -> None:
+def _check_relative_paths(argv: list[str], program: Program) -> None:
     """A relative path is the working directory's, where a stranger's file may have that name."""
     folder = os.path.dirname(program.origin.file)
     if folder == program.cwd:

@@ -88,8 +88,6 @@ class ClaudeHandler(Struct, frozen=True):
     project_dir: str | None = None
     plugin_root: str | None = None
     args: tuple[str, ...] | None = None
-    condition: Rule | None = None
-    """Its `if`, with Claude Code's names and patterns."""
     rules: tuple[Rule, ...] | None = None
     """Its `if`, in mm's terms. None if it has none."""
     shell: str = "sh"

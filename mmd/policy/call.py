@@ -28,6 +28,8 @@ class Call(Struct, frozen=True):
     """Whether it stays in the sandbox, leaves it, or has none. None for relays and MCP tools."""
     listed_outside: bool = False
     """Whether the line leaves the sandbox because all its commands match `sandbox.outside`."""
+    sandbox_missing: bool = False
+    """Whether a command is unconfined only because this machine has no sandbox."""
     in_project: bool = True
     """Whether `path` lies in the project. It matters with or without a sandbox."""
     protected: bool = False

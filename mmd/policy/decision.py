@@ -16,6 +16,8 @@ from mmd.policy.shell import read_line
 ApprovedBy = Literal["user", "session", "rule", "hook", "yolo", "default"]
 
 NO_RULES = RuleSet((), Folders("/", "/"))
+_ONLY_A_PERSON = "only a person can approve it"
+_NO_SANDBOX = "this machine has no sandbox; `mmctl sandbox` says why, or use --no-sandbox"
 _MAX_ADVISED_CHARACTERS = 200
 
 
@@ -96,13 +98,13 @@ def decide(call: Call, permissions: Permissions, hooks: HookSay = _SILENT) -> De
         return _ask_for_rule("ask", asked, call)
     if call.reach == "outside":
         return _decide_leaving(call, permissions)
+    if call.sandbox_missing:
+        grant = _grant(call, permissions)
+        return Run("session") if grant in permissions.grants else Ask(None, grant, _NO_SANDBOX)
 
     if approved_by := _approver(call, permissions, hooks):
         return Run(approved_by)
     return Ask(grant=_grant(call, permissions), advice=f"{_rule_advice(call)}, or use --yolo")
-
-
-_ONLY_A_PERSON = "only a person can approve it"
 
 
 def _first_match(rule_sets: Iterable[RuleSet], call: Call, *, both_changes: bool) -> Match | None:
