@@ -8,9 +8,40 @@ from contextlib import suppress
 from typing import Self
 
 from mmclient.base import BaseSession, StrPath, Verdict, answered
-from mmclient.connection import READ_BYTES
-from mmclient.failure import Disconnected
+from mmclient.connection import READ_BYTES, Connection
+from mmclient.failure import Disconnected, Failure
 from mmclient.values import Done, Event, Json, Result
+
+
+class _Receiver(asyncio.BufferedProtocol):
+    """Feeds a connection from the event loop."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._buffer = memoryview(bytearray(READ_BYTES))
+        self._changed = asyncio.Event()
+        self._failure: Failure | None = None
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        try:
+            self._connection.feed(bytes(self._buffer[:nbytes]))
+        except Failure as failure:
+            self._failure = failure
+        self._changed.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._failure = self._failure or Disconnected()
+        self._changed.set()
+
+    async def wait(self) -> None:
+        """Wait until the daemon has sent more."""
+        if self._failure:
+            raise self._failure
+        self._changed.clear()
+        await self._changed.wait()
 
 
 class AsyncSession(BaseSession[Verdict | Awaitable[Verdict]]):
@@ -47,25 +78,20 @@ class AsyncSession(BaseSession[Verdict | Awaitable[Verdict]]):
             closing = self._conversation.begin_close()
             with suppress(Disconnected):
                 while closing and not self._conversation.connection.is_answered(closing):
-                    await self._receive()
+                    await self._receiver.wait()
         finally:
-            self._writer.close()
+            self._transport.close()
 
     async def _open(self) -> None:
         if not self._needs_opening():
             return
         conversation = await asyncio.to_thread(self._connect)
         taken = socket.socket(fileno=conversation.connection.socket.detach())
-        self._reader, self._writer = await asyncio.open_unix_connection(sock=taken)
-        conversation.connection.transmit = self._writer.write
+        self._transport, self._receiver = await asyncio.get_running_loop().create_unix_connection(
+            lambda: _Receiver(conversation.connection), sock=taken
+        )
+        conversation.connection.transmit = self._transport.write
         self._opened = conversation
-
-    async def _receive(self) -> None:
-        try:
-            data = await self._reader.read(READ_BYTES)
-        except ConnectionError:
-            data = b""
-        self._conversation.connection.feed(data)
 
     async def _turn(
         self, question: str, attachments: Iterable[StrPath], literal: bool, *, with_events: bool
@@ -77,11 +103,11 @@ class AsyncSession(BaseSession[Verdict | Awaitable[Verdict]]):
         try:
             await self._open()
             while self._conversation.is_busy:
-                await self._receive()
+                await self._receiver.wait()
             self._begin(question, attachments, literal)
             while not isinstance(step := self._next(with_events=with_events), Done):
                 if step is None:
-                    await self._receive()
+                    await self._receiver.wait()
                 elif isinstance(step, dict):
                     await self._decide(step)
                 else:
@@ -103,8 +129,7 @@ class AsyncSession(BaseSession[Verdict | Awaitable[Verdict]]):
         finally:
             deciding.cancel()
             watching.cancel()
-            await asyncio.wait([watching])  # only one task may read at a time
-        if not watching.cancelled():
+        if watching.done():
             watching.result()
         else:
             self._answer(request, deciding.result())
@@ -112,4 +137,4 @@ class AsyncSession(BaseSession[Verdict | Awaitable[Verdict]]):
     async def _until_withdrawn(self, request: Json) -> None:
         conversation = self._conversation
         while conversation.is_busy and request in conversation.connection.requests:
-            await self._receive()
+            await self._receiver.wait()

@@ -77,6 +77,8 @@ class Conversation:
                 self.connection.wait(closing)
         except Disconnected:
             return
+        except Failure as failure:  # the turn's result stands
+            self.connection.notice(failure.message)
         finally:
             self.connection.close()
 

@@ -104,28 +104,27 @@ def describe_process() -> "dict[str, Any]":
 
     Two processes with the same `confinement` see the same files and network, with the same rights.
     """
-    status = _own_status()
+    status = _read("/proc/self/status")
     namespaces = [os.readlink(f"/proc/self/ns/{name}") for name in _NAMESPACES]
     root = os.stat("/")
     groups = sorted({os.getegid(), *os.getgroups()})
-    rights = [status.get(name) for name in _RIGHTS]
+    rights = [_field(status, name) for name in _RIGHTS]
     return {
         "confinement": repr((namespaces, root.st_dev, root.st_ino, groups, rights, _own_profile())),
         "nice": os.getpriority(os.PRIO_PROCESS, 0),
         "limits": _own_limits(),
         "cpus": sorted(usable_cpus()),
-        "ignoresHangup": bool(int(status["SigIgn"], 16) & _HANGUP_BIT),
+        "ignoresHangup": bool(int(_field(status, "SigIgn"), 16) & _HANGUP_BIT),
     }
 
 
 def umask() -> int:
     """Return the umask. `os.umask` would change it for a moment, in every thread."""
-    return int(_own_status()["Umask"], 8)
+    return int(_field(_read("/proc/self/status"), "Umask"), 8)
 
 
-def _own_status() -> dict[str, str]:
-    lines = _read("/proc/self/status").decode(errors="replace").split("\n")
-    return {name: value for name, _, value in (line.partition(":\t") for line in lines)}
+def _field(status: bytes, name: str) -> bytes:
+    return status.partition(f"\n{name}:\t".encode())[2].partition(b"\n")[0]
 
 
 def _own_profile() -> bytes:

@@ -38,6 +38,7 @@ class OneShot:
         self._wait(session)
         interrupts.begin_leaving()
         result = session.result()
+        session.observer = None  # `done` is the last event, though sessionEnd hooks run after it
         was_terminated = interrupts.failure.status == contract.TERMINATED
         if was_terminated and result["status"] == contract.INTERRUPTED:
             result |= interrupts.failure.as_result()
