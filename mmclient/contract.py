@@ -6,8 +6,6 @@ Every `mm` run imports this, so it loads nothing that Python has not loaded alre
 import os
 import sys
 
-from mmclient.platform import use_socket_path as use_socket_path
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping

@@ -95,7 +95,6 @@ class Conversation:
         attachments: "Iterable[str]" = (),
         literal: bool = False,
         detach: bool = False,
-        patience: float = 0,
     ) -> None:
         """Begin a turn, or a relay to `callee`. A `literal` question is never a slash command."""
         text = question.encode(errors="surrogateescape").decode(errors="replace")

@@ -9,39 +9,23 @@ if TYPE_CHECKING:
 
 _CONTROLS = (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)
 _BIDI_MARKS = (0x061C, 0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2066, 0x206A))
-# Unicode calls these printable, yet they draw nothing: fillers and variation selectors.
-_BLANKS = (
-    (0x034F, 0x034F),
-    (0x115F, 0x1160),
-    (0x17B4, 0x17B5),
-    (0x180B, 0x180F),
-    (0x2800, 0x2800),
-    (0x3164, 0x3164),
-    (0xFE00, 0xFE0F),
-    (0xFFA0, 0xFFA0),
-    (0xE0100, 0xE01EF),
-)
-
-
-def _escaped(code: int) -> str:
-    return ascii(chr(code))[1:-1]
-
-
-_ESCAPES = {code: _escaped(code) for code in _CONTROLS + _BIDI_MARKS if chr(code) not in "\n\t"}
+_ESCAPES = {
+    code: ascii(chr(code))[1:-1] for code in _CONTROLS + _BIDI_MARKS if chr(code) not in "\n\t"
+}
 
 
 def inert(text: str) -> str:
-    """`text` with control characters and bidi marks spelt out. Newlines and tabs stay."""
+    """Return `text` with control characters and bidi marks spelt out. Newlines and tabs stay."""
     return text.translate(_ESCAPES).encode(errors="backslashreplace").decode()
 
 
 def one_line(text: str) -> str:
-    """`text`, inert and on a single line."""
+    """Return `text`, inert and on a single line."""
     return " ".join(inert(text).split())
 
 
 def hook_list(runs: "Iterable[Mapping[str, Any]]") -> list[str]:
-    """The lines of `displayHooks`."""
+    """Return the lines of `displayHooks`."""
     shown = enumerate((run for run in runs if run["display"]), 1)
     return [
         one_line(
@@ -49,13 +33,6 @@ def hook_list(runs: "Iterable[Mapping[str, Any]]") -> list[str]:
         )
         for n, run in shown
     ]
-
-
-def spelt_out(character: str) -> str | None:
-    """The escape that stands for a character one can't see, or None if one can."""
-    code = ord(character)
-    blank = code > 0x7F and any(first <= code <= last for first, last in _BLANKS)
-    return _escaped(code) if blank or not character.isprintable() else None
 
 
 def write(descriptor: int, data: bytes) -> None:

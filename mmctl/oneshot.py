@@ -1,23 +1,23 @@
-"""`mm -p`, `mm --ask`, and `mm --attach` in a script: one turn and its result."""
+"""`mm -p`, `mm --ask`, and `mm --attach` in a script: one turn and its result.
+
+Each module adds about a hundredth to a warm question, so those that it can do without come late.
+"""
 
 import os
 
-from mmclient import contract, wire
+from mmclient import contract
 from mmclient.failure import Failure
-from mmclient.formats import EventFormat, public_result
-from mmclient.text import one_line
 from mmctl.interrupts import Interrupts
-from mmctl.notices import Notices
 from mmctl.options import Arguments
 from mmctl.question import read_question
 from mmctl.session import Session, hello_for, hook_lines, mention_local_agent_file
-from mmctl.stdio import warn, write
+from mmctl.stdio import has_keyboard, warn, write
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mmclient.connection import Json
-
-_TITLE_CHARACTERS = 200
+    from mmctl.events import EventPrinter
+    from mmctl.notices import Notices
 
 
 class OneShot:
@@ -26,9 +26,9 @@ class OneShot:
         self._given = arguments.options
         self._is_drawn = os.isatty(1) and not self._given.keys() & {"json", "events", "detach"}
         self._is_followed = bool(self._given.keys() & {"events", "verbose"})
-        self._format = EventFormat()
         self._session: Session | None = None
-        self._calls = 0
+        self._printer: EventPrinter | None = None
+        self._notices: Notices | None = None
 
     def run(self, interrupts: Interrupts) -> int:
         """Run the turn, print its result, and return the exit status."""
@@ -49,7 +49,8 @@ class OneShot:
     def fail(self, failure: Failure) -> int:
         """Report a failure in the form that was asked for, and return the exit status."""
         known = self._session.identity if self._session else {}
-        return self._report(known | {"calls": self._calls} | failure.as_result())
+        calls = self._printer.calls if self._printer else 0
+        return self._report(known | {"calls": calls} | failure.as_result())
 
     def _begin_turn(self) -> Session:
         given = self._given
@@ -68,44 +69,59 @@ class OneShot:
         return session
 
     def _open(self) -> Session:
+        try:
+            return self._connect()
+        except Failure as failure:
+            if failure.data.get("kind") != "noSandbox":
+                raise
+            from mmctl.terminal.unconfined import offer_unconfined
+
+            if not offer_unconfined(failure):
+                raise
+        return self._connect()
+
+    def _connect(self) -> Session:
         given = self._given
         hello = hello_for(self._arguments) | {
             "stream": self._is_drawn or self._is_followed,
-            "approvals": "detach" in given or _has_keyboard(),
+            "approvals": "detach" in given or has_keyboard(),
             "relayOnly": "ask" in given,
         }
-        session = self._session = Session(hello, given, Notices().show)
+        session = self._session = Session(hello, given, self._show)
         if self._is_followed:
-            session.observer = self._follow
+            self._follow(session)
         session.open()
         return session
 
     def _wait(self, session: Session) -> None:
         if self._is_drawn:
-            from mmctl.terminal.turn import watch
+            from mmctl.terminal.watch import watch
 
-            watch(session, has_keyboard=_has_keyboard())
+            watch(session)
         while session.is_busy:
             if session.connection.requests and "detach" not in self._given:
-                from mmctl.terminal.approval import approve_beside_output
+                from mmctl.terminal.watch import approve
 
-                approve_beside_output(session)
+                approve(session)
             else:
                 session.connection.receive()
 
-    def _follow(self, sent: "Json") -> None:
-        """Print what `--events` and `--verbose` show of an event."""
-        event = self._format.convert(sent)
-        if event is None:
-            return
-        if "events" in self._given:
-            assert self._session
-            write(1, _json_line(event | {"sessionId": self._session.identity["sessionId"]}))
-        if event["type"] == "call":
-            self._calls += 1
-            is_on_screen = self._is_drawn and os.isatty(2)
-            if "verbose" in self._given and not is_on_screen:
-                warn(f"→ {event['tool']}: {one_line(event['title'][:_TITLE_CHARACTERS])}")
+    def _follow(self, session: Session) -> None:
+        from mmctl.events import EventPrinter
+
+        shows_calls = self._is_drawn and os.isatty(2)
+        session.observer = self._printer = EventPrinter(
+            session,
+            as_json="events" in self._given,
+            lists_calls="verbose" in self._given and not shows_calls,
+        )
+
+    def _show(self, event: "Json") -> None:
+        if event["type"] in ("notice", "progress"):
+            from mmctl.notices import Notices
+
+            self._notices = self._notices or Notices()
+            self._notices.show(event)
 
     def _report(self, result: "Json") -> int:
         status: int = result["status"]
@@ -127,26 +143,10 @@ class OneShot:
         return status
 
     def _output(self, result: "Json") -> bytes:
-        if "events" in self._given:
-            return _json_line({"type": "done"} | public_result(result))
-        if "json" in self._given:
-            return _json_line(public_result(result))
+        if self._given.keys() & {"events", "json"}:
+            from mmctl.events import result_line
+
+            return result_line(result, as_event="events" in self._given)
         is_left = "detach" in self._given and not result.get("error")
         text: str | None = result["sessionId"] if is_left else result.get("answer")
         return b"" if text is None else (text.rstrip("\n") + "\n").encode(errors="replace")
-
-
-def _json_line(value: "Json") -> bytes:
-    text = wire.dumps(value, ascii_only=os.isatty(1))
-    if not text.isascii():
-        for separator in "\x85\u2028\u2029":  # Some readers take these for line ends.
-            text = text.replace(separator, f"\\u{ord(separator):04x}")
-    return f"{text}\n".encode(errors="replace")
-
-
-def _has_keyboard() -> bool:
-    """Whether stdin is a terminal that can be read. A background job's can't."""
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:  # Not the controlling terminal, so job control doesn't apply.
-        return os.isatty(0)

@@ -5,7 +5,6 @@ import os
 from mmclient import contract
 from mmclient.connection import working_directory
 from mmclient.conversation import Conversation
-from mmclient.text import hook_list
 from mmctl.options import Arguments
 from mmctl.stdio import warn
 
@@ -60,4 +59,8 @@ def mention_local_agent_file(arguments: Arguments) -> None:
 
 
 def hook_lines(result: "Json") -> list[str]:
-    return [f"  {line}" for line in hook_list(result.get("hooks", ()))]
+    if not result.get("hooks"):
+        return []
+    from mmclient.text import hook_list
+
+    return [f"  {line}" for line in hook_list(result["hooks"])]
