@@ -37,6 +37,10 @@ class Index:
                 versions.append((file, status.st_ino, status.st_ctime_ns))
         return _load(tuple(versions), hashlib.new(self._algorithm).digest_size)
 
+    def entries(self) -> Iterator[tuple[bytes, bytes]]:
+        """Yield each path with the start of its entry: the file's status, then its blob id."""
+        return _entries(self._files, hashlib.new(self._algorithm).digest_size)
+
     def blob_id_of(self, path: str) -> bytes | None:
         """Return the id that git would give the file as it is now."""
         if (data := read_file(path, MAX_HASHED_BYTES)) is None:
@@ -46,15 +50,18 @@ class Index:
 
 @lru_cache(_INDEXES_REMEMBERED)
 def _load(versions: tuple[tuple[str, int, int], ...], id_bytes: int) -> dict[str, bytes]:
-    tracked: dict[str, bytes] = {}
-    for file, _, _ in versions:
+    entries = _entries([file for file, _, _ in versions], id_bytes)
+    return {os.fsdecode(path): entry[_STAT_BYTES:] for path, entry in entries}
+
+
+def _entries(files: list[str], id_bytes: int) -> Iterator[tuple[bytes, bytes]]:
+    for file in files:
         with suppress(ValueError, IndexError, struct.error):
-            tracked.update(parse(read_file(file, MAX_INDEX_BYTES) or b"", id_bytes))
-    return tracked
+            yield from parse(read_file(file, MAX_INDEX_BYTES) or b"", id_bytes)
 
 
-def parse(data: bytes, id_bytes: int) -> Iterator[tuple[str, bytes]]:
-    """Yield each entry's path and blob id. A damaged index raises an error where it breaks off."""
+def parse(data: bytes, id_bytes: int) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each entry's path and start. A damaged index raises an error where it breaks off."""
     signature, version, count = _HEADER.unpack_from(data)
     if signature != b"DIRC":
         raise ValueError("not an index")
@@ -62,7 +69,7 @@ def parse(data: bytes, id_bytes: int) -> Iterator[tuple[str, bytes]]:
     name = b""
     for _ in range(count):
         flags = position + _STAT_BYTES + id_bytes
-        blob_id = data[flags - id_bytes : flags]
+        entry = data[position:flags]
         start = flags + (4 if data[flags] & _EXTENDED_FLAG else 2)
         if version == 4:
             dropped, start = _varint(data, start)
@@ -75,7 +82,7 @@ def parse(data: bytes, id_bytes: int) -> Iterator[tuple[str, bytes]]:
             position += (end - position + 8) & ~7
         if len(name) > 4096:
             raise ValueError("a path is too long")
-        yield os.fsdecode(name), blob_id
+        yield name, entry
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:
