@@ -83,7 +83,8 @@ def programs(guards: Agent | Policy, cwd: str, env: Mapping[str, str]) -> Iterat
             own = program(callee.command, callee.origin, label, callee.sandbox)
             yield replace(own, cwd=callee.cwd or cwd)
     if (model := guards.model) and model.api_key_command and model.origin:
-        yield program(model.api_key_command, model.origin, "apiKeyCommand")
+        own = program(model.api_key_command, model.origin, "apiKeyCommand")
+        yield replace(own, cwd=os.path.dirname(model.origin.file))
 
 
 def _with_claude_terms(program: Program, hook: Hook) -> Program:

@@ -111,7 +111,8 @@ class LoosePattern:
         self._letters = {letter for word in flags for letter in word[1:]}
         self._literals = {word for word in words if not _WILDCARD.search(word)}
         self._globs = [word for word in words if _WILDCARD.search(word)]
-        self._names = set(_NAME.findall(f"{self.program or ''} {self._subcommand or ''}"))
+        self._program_names = set(_NAME.findall(self.program or ""))
+        self._subcommand_names = set(_NAME.findall(self._subcommand or ""))
 
     def names_program(self, name: str) -> bool:
         return fnmatch.fnmatchcase(name, self._program_glob)
@@ -136,7 +137,13 @@ class LoosePattern:
         return all(suppliers) and needed <= len(arguments.open)
 
     def is_named_in(self, mentions: "Mentions") -> bool:
-        return mentions.in_doubt or self._names <= mentions.names
+        """Return whether the line names this pattern's program and its subcommand."""
+        if mentions.in_doubt:
+            return True
+        program_is_named = self._program_names <= mentions.names or any(
+            fnmatch.fnmatchcase(self._program_glob, glob) for glob in mentions.program_globs
+        )
+        return program_is_named and self._subcommand_names <= mentions.names
 
     def _has_other_subcommand(self, arguments: Arguments, mentions: "Mentions") -> bool:
         """Tell `git add $FILE; git push`, where `push` is taken, from `S=push; git $S`."""
@@ -170,6 +177,12 @@ class Mentions:
         self.line = line
         self.in_doubt = in_doubt
         """Whether every name counts as mentioned."""
+
+    @cached_property
+    def program_globs(self) -> list[str]:
+        """The programs that the line names in part, as `gi?` does."""
+        patterns = (words[0].pattern or "" for words in self.line.commands)
+        return [pattern for pattern in patterns if pattern.strip("*")]
 
     @cached_property
     def names(self) -> set[str]:

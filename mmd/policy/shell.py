@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from mmd.policy.syntax import Command, Script, parse
 from mmd.policy.words import ANYTHING, Word
@@ -108,7 +108,7 @@ def _program(word: Word) -> Word:
         return Word(word.text.rpartition("/")[2] or word.text) if "/" in word.text else word
     if name := _FILE_NAME.search(word.text):
         return Word(name[1])
-    return word if word.unknown else structs.replace(word, pattern="*", unknown=True)
+    return word if word.unknown else Word(word.text, word.pattern.rpartition("/")[2], unknown=True)
 
 
 def _plain(line: str, script: Script) -> tuple[tuple[str, ...], ...] | None:

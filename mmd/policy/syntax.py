@@ -148,7 +148,7 @@ class _Parser:
                 return
             else:
                 words = expand_braces(parts)
-                self._script.plain &= len(words) == 1 and not words[0].unknown
+                self._script.plain &= words == [join(parts)] and not words[0].unknown
                 command.words += words
         if len(command.words) == 1 and self._take(_EMPTY_PARENTHESES):  # it names a function
             self._script.plain = False

@@ -97,16 +97,17 @@ def _split_at_braces(part: Part) -> list[Part]:
 
 
 def _find_list(pieces: Sequence[Part]) -> list[int]:
-    """Return the positions of the braces and commas of the first list to close, if any."""
+    """Return the positions of the braces and commas of the leftmost list, if there is one."""
     open_lists: list[list[int]] = []
+    closed = []
     for index, piece in enumerate(pieces):
         if piece == _OPEN:
             open_lists.append([index])
         elif open_lists and piece == _COMMA:
             open_lists[-1].append(index)
         elif open_lists and piece == _CLOSE and len(marks := open_lists.pop()) > 1:
-            return [*marks, index]
-    return []
+            closed.append([*marks, index])
+    return min(closed, default=[])
 
 
 def decode_escapes(text: str) -> str:

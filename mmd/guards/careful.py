@@ -1,0 +1,246 @@
+"""The hook of `mm:careful`: ask before the commands that rules cannot tell from harmless ones.
+
+A rule has no "unless", and takes words in any order. `git clean -n` and `git commit -m clean`
+must pass, so git's options are read here as git reads them.
+"""
+
+# ruff: noqa: SIM905
+
+import re
+from typing import Any
+
+CHANGES = "discards uncommitted changes"
+COMMITS = "can drop commits"
+RECOVERY = "removes the means to recover lost commits"
+REMOTE = "overwrites or deletes commits on the remote"
+
+# Subcommand: (options that make it discard work, what it then does).
+BY_OPTION = {
+    "reset": ("--hard --merge", CHANGES),
+    "checkout": ("-f --force -p --patch --ours --theirs --pathspec-from-file", CHANGES),
+    "switch": ("-f --force --discard-changes", CHANGES),
+    "checkout-index": ("-f --force", CHANGES),
+    "read-tree": ("--reset -u", CHANGES),
+    "apply": ("-R --reverse", CHANGES),
+    "rm": ("-f --force", CHANGES),
+    "mv": ("-f --force", "can overwrite a file"),
+    "merge": ("--abort", CHANGES),
+    "rebase": ("--abort --skip", CHANGES),
+    "cherry-pick": ("--abort --skip", CHANGES),
+    "revert": ("--abort --skip", CHANGES),
+    "am": ("--abort --skip", CHANGES),
+    "branch": ("-D -M -C -f --force", COMMITS),
+    "tag": ("-d --delete -f --force", "deletes or moves a tag"),
+    "update-ref": ("-d --stdin", COMMITS),
+    "push": ("-f --force --force-with-lease -d --delete --mirror --prune", REMOTE),
+    "worktree remove": ("-f --force", CHANGES),
+    "submodule deinit": ("-f --force", CHANGES),
+    "submodule update": ("-f --force", CHANGES),
+}
+ALWAYS = {
+    "clean": "deletes untracked files",
+    "restore": CHANGES,
+    "stash drop": "deletes stashed work",
+    "stash clear": "deletes stashed work",
+    "notes remove": "deletes notes",
+    "prune": RECOVERY,
+    "reflog expire": RECOVERY,
+    "reflog delete": RECOVERY,
+    "reflog drop": RECOVERY,
+}
+HARMLESS_WITH = {
+    "apply": "--check --stat --cached",
+    "rm": "-n --dry-run --cached",
+    "clean": "-n --dry-run",
+    "mv": "-n --dry-run",
+    "prune": "-n --dry-run",
+    "push": "-n --dry-run",
+    "read-tree": "-n --dry-run",
+    "reflog": "-n --dry-run",
+}
+TAKE_A_VALUE = {
+    "": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",
+    "checkout": "-b -B --orphan --conflict",
+    "switch": "-c -C --create --force-create --orphan --conflict",
+    "restore": "-s --source",
+    "clean": "-e --exclude",
+    "branch": "-u --set-upstream-to --format --sort --points-at",
+    "tag": "-m -F -u --message --file --format --sort",
+    "push": "-o --push-option --repo",
+    "stash": "-m --message",
+    "merge": "-m -F -s -X",
+    "rebase": "-x -s -X --exec --onto",
+}
+PUBLISHERS = "npm pnpm bun cargo uv poetry deno".split()
+REMOVERS = "rm rmdir unlink shred trash trash-put mv".split()
+EVERYTHING = ["", ".", "..", "~", "$HOME", "${HOME}", "$PWD", "${PWD}", "$(pwd)"]
+SHELLS = "sh bash zsh dash ksh eval source".split()
+INTERPRETERS = ("python", "node", "ruby", "perl", "php")
+STARTS_A_PROCESS = ("system", "subprocess", "exec", "spawn", "popen", "`")
+
+
+class Arguments:
+    """Options and operands, as git tells them apart."""
+
+    def __init__(self, words: list[str], valued: str, stop_at_operand: bool) -> None:
+        self.options: dict[str, str] = {}
+        self.operands: list[str] = []
+        self.paths: list[str] = []
+        rest = list(words)
+        while rest:
+            word = rest.pop(0)
+            if word == "--":
+                self.paths = rest
+                break
+            if word.startswith("-") and word != "-":
+                self.read_option(word, rest, valued.split())
+            elif stop_at_operand:
+                self.operands = [word, *rest]
+                break
+            else:
+                self.operands.append(word)
+
+    def read_option(self, word: str, rest: list[str], valued: list[str]) -> None:
+        if word.startswith("--"):
+            name, _, value = word.partition("=")
+            choices = [(name, value)]
+        else:
+            choices = [("-" + word[at], word[at + 1 :]) for at in range(1, len(word))]
+        for name, value in choices:
+            if name.startswith("--no-"):
+                self.options.pop("--" + name[5:], None)
+            self.options[name] = rest.pop(0) if name in valued and rest and not value else value
+            if name in valued:
+                break
+
+    def has(self, names: str) -> bool:
+        """Git takes the start of a long option for the whole."""
+        return any(
+            name == given or (len(given) > 3 and name.startswith(given))
+            for name in names.split()
+            for given in self.options
+        )
+
+
+def hook(event: dict[str, Any]) -> dict[str, str] | None:
+    line = event["tool"]["input"].get("command", "")
+    for argv in event.get("commands", []) + hidden_commands(event, line):
+        if effect := effect_of(argv, event, line):
+            return {"action": "ask", "reason": f"`{' '.join(argv)[:80]}` {effect}"}
+    return None
+
+
+def effect_of(argv: list[str], event: dict[str, Any], line: str) -> str | None:
+    program = argv[0]
+    if program == "git":
+        return git_effect(argv[1:], line)
+    if program.startswith("git-"):
+        return git_effect([program[4:], *argv[1:]], line)
+    if program in PUBLISHERS and "publish" in argv[1:] and "run" not in argv:
+        return None if "--dry-run" in argv or "--help" in argv else "publishes a release"
+    if program in REMOVERS or (program == "find" and ("-delete" in argv or "rm" in argv)):
+        return removal_effect(argv, event)
+    return None
+
+
+def git_effect(words: list[str], line: str) -> str | None:
+    top = Arguments(words, TAKE_A_VALUE[""], True)
+    if not top.operands or top.has("--help --version"):
+        return None
+    name, rest = top.operands[0], top.operands[1:]
+    for word in words:
+        if word.startswith(f"alias.{name}="):
+            alias = word.partition("=")[2].removeprefix("!").removeprefix("git ")
+            return git_effect(alias.split() + rest, line)
+    given = Arguments(rest, TAKE_A_VALUE.get(name, ""), False)
+    if given.has("-h --help " + HARMLESS_WITH.get(name, "")):
+        return None
+    if name == "restore" and given.has("-S --staged") and not given.has("-W --worktree"):
+        return None
+    for key in (name, " ".join([name, *given.operands[:1]])):
+        if key in ALWAYS:
+            return ALWAYS[key]
+        if key in BY_OPTION and given.has(BY_OPTION[key][0]):
+            return BY_OPTION[key][1]
+    return operand_effect(name, given, line)
+
+
+def operand_effect(name: str, given: Arguments, line: str) -> str | None:
+    operands = given.operands + given.paths
+    if name == "push" and any(word[:1] in "+:" and len(word) > 1 for word in operands):
+        return REMOTE
+    if name in ("checkout", "switch") and given.has("-B -C --force-create") and operands:
+        return COMMITS
+    if name == "checkout" and not given.has("-b -B --orphan"):
+        from_pipe = "xargs" in line and not operands
+        if from_pipe or given.paths or len(operands) > 1 or any(map(is_path, operands)):
+            return CHANGES
+    if name == "gc" and given.options.get("--prune") in ("now", "all"):
+        return RECOVERY
+    if name in ("show", "cat-file"):
+        targets = [part.split()[0] for part in line.split(">")[1:] if part.strip()]
+        if any(word.partition(":")[2] in targets for word in operands):
+            return CHANGES
+    return None
+
+
+def is_path(word: str) -> bool:
+    """Tell a file from a branch or a tag by its look, since the hook sees no repository."""
+    if word.startswith((".", "/", ":")) or word.endswith("/") or "*" in word or word == "{}":
+        return True
+    stem, _, extension = word.rpartition(".")
+    is_version = stem[-1:].isdigit() and extension in ("x", "rc", "dev", "beta", "alpha")
+    return bool(stem) and extension.isalpha() and len(extension) <= 5 and not is_version
+
+
+def removal_effect(argv: list[str], event: dict[str, Any]) -> str | None:
+    given = Arguments(argv[1:], "", False)
+    paths = [path.rstrip("/") for path in given.operands + given.paths]
+    if argv[0] == "find" and any(word in argv for word in ("-prune", "-not", "!", "-name")):
+        paths = [".git"] if "-name .git -" in " ".join(argv) and "-prune" not in argv else []
+    for path in paths[:-1] if argv[0] == "mv" else paths:
+        names = path.split("/")
+        if (".git" in names or names[-1] in (".git*", ".*")) and not path.endswith(".lock"):
+            return "removes the repository's history"
+    if argv[0] == "rm" and given.has("-r -R --recursive"):
+        moved = any(other[0] == "cd" for other in event["commands"])
+        for path in paths:
+            folder = "." if path == "*" else path.removesuffix("/*")
+            is_above = folder.startswith("/") and f"{event['cwd']}/".startswith(f"{folder}/")
+            if is_above or (folder in EVERYTHING and not (moved and folder == ".")):
+                return "removes the whole project"
+    return None
+
+
+def hidden_commands(event: dict[str, Any], line: str) -> list[list[str]]:
+    """Guess at git commands that are put together from variables, or held in another's text."""
+    if "git" not in line:
+        return []
+    commands = event.get("commands", [])
+    found = []
+    if not event.get("certain", True):
+        values = re.findall(r"""([A-Za-z_]+)=(?:"([^"]*)"|'([^']*)'|([^ ;&|\n]*))""", line)
+        for argv in commands:
+            text = " ".join(argv)
+            for name, double, single, bare in values:
+                value = double + single + bare
+                text = text.replace("${" + name + "}", value).replace("$" + name, value)
+            if text != " ".join(argv) and (argv[0] == "git" or argv[0].startswith("$")):
+                found += git_commands_in(text)
+            if argv[0].startswith(("$", "`")):
+                found.append(["git", *argv[1:]])
+        if any(argv[0] in SHELLS and "-c" not in argv for argv in commands):
+            found += git_commands_in(line)
+    interpreted = any(argv[0].startswith(INTERPRETERS) for argv in commands)
+    if interpreted and any(word in line for word in STARTS_A_PROCESS):
+        found += git_commands_in(line)
+    return found
+
+
+def git_commands_in(text: str) -> list[list[str]]:
+    found = []
+    for part in re.split(r"[;&|)\]\n]", text):
+        words = re.findall(r"""[^ \t"'`,(\[\\]+""", part)
+        if "git" in words:
+            found.append(words[words.index("git") :])
+    return found
