@@ -214,6 +214,32 @@ class BoxChild(Child):
             self._box.close()
 
 
+class ChildScope(Scope):
+    """Starts its children through another scope, and ends only its own."""
+
+    def __init__(self, parent: Scope, adapt: Callable[[ProcessEnv], ProcessEnv]) -> None:
+        super().__init__()
+        self._parent = parent
+        self._adapt = adapt
+        self._children: list[Child] = []
+
+    def _start(
+        self,
+        command: Sequence[str],
+        process_env: ProcessEnv,
+        stdio: Sequence[int],
+        pass_fds: Sequence[int],
+        outputs: list[Pipe],
+    ) -> Child:
+        child = self._parent._start(command, self._adapt(process_env), stdio, pass_fds, outputs)
+        self._children.append(child)
+        return child
+
+    def close(self) -> None:
+        while self._children:
+            self._children.pop().kill()
+
+
 async def listen_inside(box: Box, host: str, port: int) -> socket.socket:
     """Return a socket that listens on the box's own loopback. Raise `OSError` if it can't."""
     listener = await box.make_socket(socket.AF_INET6 if ":" in host else socket.AF_INET)

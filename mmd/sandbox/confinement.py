@@ -5,12 +5,13 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 
-from mmd.errors import ProcessError
+from mmd.errors import MmError, ProcessError
 from mmd.paths import is_within
-from mmd.processes import Child, Pipe, ProcessEnv, Scope, Sink
+from mmd.processes import Scope
+from mmd.sandbox.box import Box, ChildScope
 from mmd.sandbox.files import Locator
 from mmd.sandbox.hosts import Network
 from mmd.sandbox.keeper import BoxKeeper, Serve
@@ -18,10 +19,12 @@ from mmd.sandbox.notes import Diagnosis, Note, Sample, about_hosts
 from mmd.sandbox.planner import Planner
 from mmd.sandbox.safe_files import shown
 from mmd.sandbox.settings import USUAL_PATHS
+from mmd.sandbox.shell import Command
 from mmd.sandbox.view import View, home_inside
 
-WARM_AFTER_SECONDS = 0.05
+WARM_AFTER_SECONDS = 0.08
 """A question that takes this long starts its box, so that no command has to wait for it."""
+MAX_UNUSED_BOXES = 4
 _MAX_PENDING_NOTES = 20
 _MAX_NAMED_FILES = 10
 _MAY_MAKE_A_REPOSITORY = re.compile(r"\b(?:init|clone|worktree|submodule|new)\b|\.git\b")
@@ -37,9 +40,13 @@ class Confinement:
         program: str,
         serve: Serve,
         notify: Callable[[str], None],
+        unused_boxes: set[object],
     ) -> None:
+        """`unused_boxes` holds those of the daemon that were started ahead and have run nothing."""
         self.network = Network(planner.bounds, planner.env.env, notify)
         self.keeper = BoxKeeper(planner, program, self.network, serve, self._tell)
+        self.keeper.on_release = lambda: unused_boxes.discard(self)
+        self._unused_boxes = unused_boxes
         self._planner = planner
         self._locator = locator
         self._notify = notify
@@ -61,54 +68,54 @@ class Confinement:
         timer = warm and asyncio.get_running_loop().call_later(WARM_AFTER_SECONDS, self._warm)
         try:
             with self.keeper.held():
-                yield
-                if self._questions == 1:
+                try:
+                    yield
+                except MmError:
                     await self._review()
+                    raise
+                await self._review()
         finally:
             self._questions -= 1
             if timer:
                 timer.cancel()
 
-    async def run(
-        self,
-        line: str,
-        script: bytes,
-        env: ProcessEnv,
-        output: Sink,
-        later: Sink | None,
-        on_note: Callable[[str], None],
-    ) -> tuple[int, bool]:
-        """Run a line. Return its status, and whether a job still holds its output."""
-        sample = Sample()
-
-        def keep(chunk: bytes) -> None:
-            sample(chunk)
-            output(chunk)
-
+    async def run(self, command: Command, on_note: Callable[[str], None]) -> tuple[int, bool]:
+        """Run a command. Return its status, and whether a job still holds its output."""
         try:
             box = await self.keeper.ready()
-            view = self.keeper.layout.view
+            self._unused_boxes.discard(self)
             self._first_command_ns = self._first_command_ns or time.time_ns()
-            status = 1
-            try:
-                with self.keeper.held(), self._planner.activity.command():
-                    shell = self.keeper.start_shell(box, env, script)
-                    status = await shell.wait(keep, later)
-            finally:
-                self.keeper.check()
-                self._explain(line, str(sample), status != 0, view, env.cwd)
+            result = await self._run_in(box, command)
             if not box.alive:
                 self._tell(Note("it was ended while this command ran", advice=""))
-            self.keeper.start_spare_shell(env)
-            if _MAY_MAKE_A_REPOSITORY.search(line):
+            self.keeper.start_spare_shell(command.env)
+            if _MAY_MAKE_A_REPOSITORY.search(command.line):
                 await self._search_again()
-            return status, shell.child.left_output_open
+            return result
         finally:
             while self._pending:
                 on_note(self._pending.popleft().for_model)
 
     async def scope(self) -> Scope:
-        return _ScopeInside(self.keeper, await self.keeper.ready())
+        return ChildScope(await self.keeper.ready(), self.keeper.env_inside)
+
+    async def _run_in(self, box: Box, command: Command) -> tuple[int, bool]:
+        view = self.keeper.layout.view
+        sample = Sample()
+        status = None
+
+        def keep(chunk: bytes) -> None:
+            sample(chunk)
+            command.output(chunk)
+
+        try:
+            with self.keeper.held(), self._planner.activity.command():
+                shell = self.keeper.start_shell(box, command)
+                status = await shell.wait(keep, command.later)
+        finally:
+            self.keeper.check()
+            self._explain(command.line, str(sample), status != 0, view, command.env.cwd)
+        return status, shell.child.left_output_open
 
     def _explain(self, line: str, output: str, failed: bool, view: View, cwd: str) -> None:
         for note in about_hosts(self.network.take_attempts()):
@@ -128,7 +135,9 @@ class Confinement:
             with suppress(ProcessError):  # the first command will say so
                 await self.keeper.update(start=True)
 
-        self._warming = asyncio.create_task(warm())
+        if len(self._unused_boxes) < MAX_UNUSED_BOXES and self._first_command_ns is None:
+            self._unused_boxes.add(self)
+            self._warming = asyncio.create_task(warm())
 
     async def _search_again(self) -> None:
         self.keeper.invalidate()
@@ -137,6 +146,8 @@ class Confinement:
 
     async def _review(self) -> None:
         """Look at what a question's commands left behind."""
+        if self._questions > 1:
+            return
         self.keeper.check()
         since, self._first_command_ns = self._first_command_ns, None
         if since is None:
@@ -172,29 +183,3 @@ def _left_in(source: str, home: str, folder: str, view: View, since_ns: int) -> 
                 yield from _left_in(source, home, path, view, since_ns)
             elif entry.stat(follow_symlinks=False).st_ctime_ns >= since_ns - 10_000_000:
                 yield path + "/" * is_folder
-
-
-class _ScopeInside(Scope):
-    """Starts programs in a box, with the environment that commands have there."""
-
-    def __init__(self, keeper: BoxKeeper, box: Scope) -> None:
-        super().__init__()
-        self._keeper = keeper
-        self._box = box
-        self._children: list[Child] = []
-
-    def _start(
-        self,
-        command: Sequence[str],
-        process_env: ProcessEnv,
-        stdio: Sequence[int],
-        pass_fds: Sequence[int],
-        outputs: list[Pipe],
-    ) -> Child:
-        env = self._keeper.env_inside(process_env)
-        self._children.append(self._box._start(command, env, stdio, pass_fds, outputs))
-        return self._children[-1]
-
-    def close(self) -> None:
-        while self._children:
-            self._children.pop().kill()

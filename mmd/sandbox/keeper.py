@@ -17,7 +17,7 @@ from mmd.sandbox.layout import Layout
 from mmd.sandbox.notes import Note
 from mmd.sandbox.planner import Planner
 from mmd.sandbox.safe_files import put_link
-from mmd.sandbox.shell import Shell
+from mmd.sandbox.shell import Command, Shell
 from mmd.sandbox.storage import make_private_folder
 from mmd.sandbox.variables import PROXY_PORT, SOCKET_NAME, inside_env
 
@@ -59,6 +59,7 @@ class BoxKeeper:
         self._env: tuple[ProcessEnv, str | None, ProcessEnv] | None = None
         self._stop_serving: Callable[[], None] | None = None
         self._closed = False
+        self.on_release: Callable[[], None] = lambda: None
 
     @property
     def layout(self) -> Layout:
@@ -99,14 +100,16 @@ class BoxKeeper:
             self._env = *key, self.env_inside(env)
         return self._env[2]
 
-    def start_shell(self, box: Box, env: ProcessEnv, script: bytes) -> Shell:
-        """Run a script in the shell that waits for one, or else in a new shell."""
+    def start_shell(self, box: Box, command: Command) -> Shell:
+        """Run a command in the shell that waits for one, or else in a new shell."""
+        env = self._shell_env(command.env)
+        script = command.script
         spare, self._spare = self._spare, None
-        if spare and spare.env is self._shell_env(env) and spare.send(script):
+        if spare and spare.env is env and command.stdout is None and spare.send(script):
             return spare
         if spare:
             spare.dismiss()
-        return Shell(box, self._shell_env(env), script)
+        return Shell(box, env, script, command.stdout)
 
     def start_spare_shell(self, env: ProcessEnv) -> None:
         if self._box and self._box.alive and not self._spare:
@@ -239,6 +242,7 @@ class BoxKeeper:
             self._release("the sandbox was killed")
 
     def _release(self, cause: str | None = None) -> None:
+        self.on_release()
         box = self._box
         if box is None:
             return

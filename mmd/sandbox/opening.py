@@ -61,6 +61,7 @@ class Sandboxes:
     def __init__(self) -> None:
         self.serve_tree: ServeTree = _serve_nobody
         self._probe = Probe()
+        self._unused_boxes: set[object] = set()
         self._surveys = LruCache[object, Survey](_SURVEYS_REMEMBERED)
         self._programs = LruCache[object, str](_SEARCHES_REMEMBERED)
 
@@ -77,16 +78,16 @@ class Sandboxes:
         if request.caller:
             protected = request.caller.shared.planner.protected
         else:
-            protected = Protected(request.policy, request.env, bounds.home)
+            protected = Protected(request.env, bounds.home)
         if related and (related.bounds, related.mode, related.shared.hidden) == (
             bounds,
             mode,
             hidden,
         ):
-            related.shared.planner.protected.add(request.team, request.env.cwd)
+            related.shared.planner.protected.add(request.team, request.policy, request.env.cwd)
             sandbox = Sandbox(related.shared, mode)
         else:
-            protected.add(request.team, request.env.cwd)
+            protected.add(request.team, request.policy, request.env.cwd)
             confining = program if mode == Mode() else None
             sandbox = Sandbox(self._share(request, bounds, protected, hidden, confining), mode)
         if not mode.turned_off_by:
@@ -135,7 +136,9 @@ class Sandboxes:
         shared = Shared(planner, locator, None, hidden)
         if program and project:
             serve = partial(self.serve_tree, shared)
-            shared.confinement = Confinement(planner, locator, program, serve, request.notify)
+            shared.confinement = Confinement(
+                planner, locator, program, serve, request.notify, self._unused_boxes
+            )
         return shared
 
     def _survey(self, hidden: tuple[Rule, ...], folders: Folders, root: str) -> Survey:

@@ -36,18 +36,19 @@ def is_protected_name(path: str) -> bool:
 class Protected:
     """What the agents of one tree protect, from all of them. It is worked out on first use."""
 
-    def __init__(self, policy: Policy, env: ProcessEnv, home: str) -> None:
+    def __init__(self, env: ProcessEnv, home: str) -> None:
         self.version = 0
         """Grows whenever there is more to protect."""
-        self._policy = policy
+        self._policies: list[Policy] = []
         self._env = env
         self._home = home
         self._teams: dict[Team, str] = {}
         self._resolved: tuple[int, list[Resolved]] = (-1, [])
 
-    def add(self, team: Team, cwd: str) -> None:
-        if team not in self._teams:
+    def add(self, team: Team, policy: Policy, cwd: str) -> None:
+        if team not in self._teams or policy not in self._policies:
             self._teams[team] = cwd
+            self._policies = list(dict.fromkeys([*self._policies, policy]))
             self.version += 1
 
     def resolved(self) -> list[Resolved]:
@@ -65,17 +66,22 @@ class Protected:
 
     @property
     def has_script_hooks(self) -> bool:
-        agents = (agent for team in list(self._teams) for agent in _agents(team))
-        hooks = (*self._policy.hooks, *(hook for agent in agents for hook in agent.hooks))
-        return any(hook.command for hook in hooks)
+        """Whether the tree has any, or may get some with the agent of a skill."""
+        agents = self._all_agents()
+        hooks = [hook for agent in agents for hook in agent.hooks]
+        hooks += (hook for policy in self._policies for hook in policy.hooks)
+        return any(hook.command for hook in hooks) or any(agent.skills for agent in agents)
 
-    def agent_file_is_trusted(self, path: str) -> bool:
-        """Return whether the tree loaded this real path, or lists its folder under `skills`."""
-        for team in self._teams:
-            listed = (folder for agent in _agents(team) for folder in agent.skills)
-            if path in team.members or is_within_any(map(os.path.realpath, listed), path):
-                return True
-        return False
+    def team_of(self, path: str) -> Team | None:
+        """Return the latest team that loaded this real path as an agent file."""
+        return next((team for team in reversed(self._teams) if path in team.members), None)
+
+    def is_in_listed_skill(self, path: str) -> bool:
+        listed = (folder for agent in self._all_agents() for folder in agent.skills)
+        return is_within_any(map(os.path.realpath, listed), path)
+
+    def _all_agents(self) -> list[Agent]:
+        return [agent for team in list(self._teams) for agent in _agents(team)]
 
     def _paths(self) -> Iterator[str]:
         cwd = self._env.cwd
@@ -85,11 +91,12 @@ class Protected:
                 yield from (f"{folder}/{name}" for name in ("bin", "lib", "pyvenv.cfg"))
             else:
                 yield folder
-        yield from self._policy.sources
-        for settings in self._policy.sandboxes:
-            yield from self._listed(settings, cwd)
-        for hook in self._policy.hooks:
-            yield from _of_hook(hook, cwd, self._env.env)
+        for policy in self._policies:
+            yield from policy.sources
+            for settings in policy.sandboxes:
+                yield from self._listed(settings, cwd)
+            for hook in policy.hooks:
+                yield from _of_hook(hook, cwd, self._env.env)
         for team, cwd in list(self._teams.items()):
             yield from programs_of(team, cwd, self._env.env)
             for agent in _agents(team):

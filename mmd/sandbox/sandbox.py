@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from typing import NamedTuple
 
+from mmd.config.values import Team
 from mmd.errors import ProcessError, ToolError
 from mmd.policy.call import Reach
 from mmd.policy.rule import Rule
@@ -12,13 +13,15 @@ from mmd.policy.rule_set import covers_line
 from mmd.policy.shell import MAX_PLAIN_BYTES
 from mmd.processes import ProcessEnv, Scope, Sink
 from mmd.sandbox import description, programs
+from mmd.sandbox.box import ChildScope
 from mmd.sandbox.confinement import Confinement
 from mmd.sandbox.files import Location, Locator
 from mmd.sandbox.hosts import Attendant
 from mmd.sandbox.planner import Planner
 from mmd.sandbox.probe import Obstacle
-from mmd.sandbox.safe_files import is_within_any
-from mmd.sandbox.shell import Shell, script_for
+from mmd.sandbox.protected import programs_of
+from mmd.sandbox.safe_files import is_within_any, resolve_all
+from mmd.sandbox.shell import Command, Shell
 from mmd.sandbox.view import OWN_FOLDER
 
 _LOGS = "logs"
@@ -95,7 +98,8 @@ class Sandbox:
         env: ProcessEnv,
         output: Sink,
         *,
-        variables: Mapping[str, str],
+        variables: Mapping[str, str] | None = None,
+        stdout: int | None = None,
         outside: bool = False,
         on_note: Callable[[str], None] = lambda note: None,
         later: Sink | None = None,
@@ -106,15 +110,15 @@ class Sandbox:
         `on_note` gets what the model should know, even if this is cancelled. If a job still holds
         the output at the end, `on_background` is called, and `later` gets what the job writes.
         """
-        script = script_for(line, variables)
+        command = Command(line, env, variables or {}, output, later, stdout)
         confinement = self._confinement
         if confinement and not outside:
-            status, has_job = await confinement.run(line, script, env, output, later, on_note)
+            status, has_job = await confinement.run(command, on_note)
         else:
             if self.runs_outside(line):  # nobody may have looked at it
                 env = self.program_env(line, env)
             with confinement.keeper.approved_change() if confinement else nullcontext():
-                shell = Shell(self._outside, env, script)
+                shell = Shell(self._outside, env, command.script, stdout)
                 status = await shell.wait(output, later)
             has_job = shell.child.left_output_open
         if has_job:
@@ -126,7 +130,7 @@ class Sandbox:
         if self._confinement:
             return await self._confinement.scope()
         if self.mode.turned_off_by:
-            return self._outside
+            return ChildScope(self._outside, lambda env: env)
         cause = self.mode.obstacle or "a home folder is no project"
         raise ProcessError(f"needs a sandbox, and there is none: {cause}")
 
@@ -203,6 +207,20 @@ class Sandbox:
         real = os.path.join(self._planner.scratch.create().own, _LOGS)
         os.makedirs(real, 0o700, exist_ok=True)
         return Location(f"{OWN_FOLDER}/{_LOGS}" if self._confinement else real, real, inside=True)
+
+    # Agent files, for an mm inside
+
+    def team_of(self, path: str) -> Team | None:
+        return self._planner.protected.team_of(path)
+
+    def is_in_listed_skill(self, path: str) -> bool:
+        return self._planner.protected.is_in_listed_skill(path) and not self.is_changeable(path)
+
+    def changeable_part_of(self, team: Team) -> str | None:
+        """Return a file that the team was loaded from or would run, if commands can change it."""
+        env = self._planner.env
+        paths = (each.path for each in resolve_all(programs_of(team, env.cwd, env.env)))
+        return next(filter(self.is_changeable, paths), None)
 
     # In words
 

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from mmclient import platform
 from mmd.errors import ProcessError
@@ -34,11 +35,34 @@ _ONE_COMMAND = re.compile(
 )
 
 
+class Command(NamedTuple):
+    """A shell line, and where its output goes."""
+
+    line: str
+    env: ProcessEnv
+    variables: Mapping[str, str]
+    """Added to `env` for this line alone."""
+    output: Sink
+    later: Sink | None
+    """Gets what background jobs write once the shell has exited."""
+    stdout: int | None
+    """A descriptor for standard output. With one, the sinks get only standard error."""
+
+    @property
+    def script(self) -> bytes:
+        return script_for(self.line, self.variables)
+
+
 class Shell:
     """Runs one line."""
 
-    def __init__(self, scope: Scope, env: ProcessEnv, script: bytes | None = None) -> None:
-        """Start bash. With no `script` it waits for `send`. Raise `ProcessError` if it can't."""
+    def __init__(
+        self, scope: Scope, env: ProcessEnv, script: bytes | None = None, stdout: int | None = None
+    ) -> None:
+        """Start bash. With no `script` it waits for `send`. Raise `ProcessError` if it can't.
+
+        Both outputs go to the sink that `wait` is given, unless `stdout` is a descriptor.
+        """
         self.env = env
         self._output: Sink = lambda chunk: None
         self._waiting: int | None = None
@@ -55,7 +79,11 @@ class Shell:
                 raise ProcessError(f"could not start: {error}") from error
             on_failure.callback(self.dismiss)
             self.child = scope.spawn(
-                _COMMAND, env, stdin=stdin, stdout=self._forward, stderr=subprocess.STDOUT
+                _COMMAND,
+                env,
+                stdin=stdin,
+                stdout=self._forward if stdout is None else stdout,
+                stderr=subprocess.STDOUT if stdout is None else self._forward,
             )
             on_failure.pop_all()
 
