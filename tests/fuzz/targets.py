@@ -1,6 +1,7 @@
 """Each target takes any bytes, and fails on an unexpected exception or a broken rule."""
 
 import asyncio
+import contextlib
 import json
 import os
 import socket
@@ -12,12 +13,13 @@ import msgspec
 from mmclient.failure import Failure
 from mmctl import options
 from mmd.config.agents import AgentReader
+from mmd.config.claude_rules import convert
 from mmd.config.files import Files
 from mmd.config.hook_events import EVENTS
+from mmd.config.rules import parse_rule
 from mmd.config.sources import Source, Sources
-from mmd.config.values import AllowRule, ClaudeHandler, ModelChoice
+from mmd.config.values import ClaudeHandler, ModelChoice
 from mmd.errors import ConfigError, ProcessError, ToolError
-from mmd.hooks.claude.condition import fit
 from mmd.hooks.claude.reply import read_reply
 from mmd.hooks.reply import Finished, parse_reply
 from mmd.jsonrpc import Peer
@@ -30,7 +32,10 @@ from mmd.models.apis.responses import Responses
 from mmd.models.base import Request
 from mmd.models.endpoint import Endpoint
 from mmd.models.failures import ServerFault, brief
-from mmd.tools import rules, shell, skills, text
+from mmd.policy.call import Call as PlannedCall
+from mmd.policy.rule_set import Folders, RuleSet
+from mmd.policy.shell import read_line
+from mmd.tools import skills, text
 from tests.support import ROOT, Answer, Call, sse
 from tests.support.dialects import DIALECTS
 
@@ -106,15 +111,22 @@ def claude_hook_reply(data):
 
 
 def allow_rule(data):
-    """Nothing is run: `tests/test_allow.py` compares the parser with bash."""
-    pattern, _, line = data.decode(errors="replace").partition("\n")
-    commands = shell.plain_commands(line)
-    assert all(commands or ())
-    if commands and not set(line) & set("'\\\""):
-        assert not set(line) & set("$`()")
-    assert commands or not rules._line_fits(line, [pattern])
-    for name, tool, field in (("Bash", "bash", "command"), ("Edit", "edit", "file_path")):
-        fit(AllowRule(name, pattern), tool, {field: line}, {"./": "/work"})
+    """Nothing is run: `tests/policy/test_against_bash.py` compares the parser with bash."""
+    pattern, _, line = data.decode(errors="replace").replace("\0", "").partition("\n")
+    plain = read_line(line).plain
+    assert all(plain or ())
+    if plain and not set(line) & set("'\\\""):
+        assert not set(line) & set("`()")
+    rules = []
+    for tool in ("Bash", "Edit"):
+        with contextlib.suppress(ConfigError):
+            rules += convert(f"{tool}({pattern})", "", None)
+            rules.append(parse_rule(f"{tool.lower()}({pattern})", "allow", ""))
+    rule_set = RuleSet([rule for rule in rules if rule.pattern], Folders("/work", "/home/me"))
+    assert plain or not rule_set.covers(PlannedCall("bash", line))
+    rule_set.catches(PlannedCall("bash", line))
+    edit = PlannedCall("edit", line, f"/work/{line}")
+    assert rule_set.catches(edit) or not rule_set.covers(edit)
 
 
 def skill(data):
