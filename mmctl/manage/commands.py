@@ -80,6 +80,9 @@ COMMANDS = (
         _JSON),
     Command("check", "check:check", "validate agent files, and print the hooks in force",
         _FILES, _JSON),
+    Command("sandbox", "sandbox:sandbox", "print the bounds, or run `-- COMMAND…` within them",
+        Argument("file", "an agent file (default: yours)", metavar="FILE", nargs="?"),
+        _JSON),
     Command("schema", "check:schema", "print the JSON Schema of agent files",
         _JSON),
     Command("completion", "completion:completion", "print shell completion for mm and mmctl",
@@ -137,4 +140,8 @@ def parse(words: list[str]) -> "tuple[str, dict[str, Any]]":
     )
     for argument in command.arguments:
         parser.add_argument(argument.name, help=argument.help, **argument.settings)
-    return command.handler, vars(parser.parse_args(rest))
+    if command.name != "sandbox":
+        return command.handler, vars(parser.parse_args(rest))
+    end = rest.index("--") if "--" in rest else len(rest)
+    to_run = rest[end + 1 :] if "--" in rest else None
+    return command.handler, vars(parser.parse_args(rest[:end])) | {"command": to_run}

@@ -31,15 +31,15 @@ class SessionManager:
         self.open_sessions = OpenSessions()
         self.runners: dict[str, SessionRunner] = {}
         """Of the sessions that a client has opened, as opposed to callees."""
-        self._tokens = CallTokens[RunContext]()
+        self.tokens = CallTokens[RunContext]()
         self._heap = Heap(lambda: any(runner.busy for runner in self.runners.values()))
         self._expiries: dict[str, asyncio.Task[None]] = {}
 
     async def open(self, request: OpenRequest, client: Client) -> SessionRunner:
         """Open a new or a stored session, with `client` attached."""
         settings, channel = request.settings, Channel(client)
-        shared = (channel, settings, self._tokens, self._heap.trim_soon)
-        token = self._tokens.find(settings.env)
+        shared = (channel, settings, self.tokens, self._heap.trim_soon)
+        token = self.tokens.find(settings.env)
         if token and opening.borrows_session(token, settings):
             return SessionRunner(token.context.session, *shared, borrowed=True)
         stored = await self._stored(request.stored_id)

@@ -31,9 +31,13 @@ class OpenRequest(Struct, frozen=True):
     servers: Sequence[McpServer] = ()
     depth: int = 0
     """For a session that an mm with another daemon asks."""
+    team: Team | None = None
+    """For an mm inside a sandbox, which has no say in what is loaded."""
 
 
 async def load_team(loader: Loader, request: OpenRequest, stored: SessionRecord | None) -> Team:
+    if request.team:
+        return request.team
     named, env = request.settings.agent, request.settings.env
     if named and (not os.path.isabs(named) or "\0" in named):
         raise UsageError(f"the agent file must be an absolute path: {named}")

@@ -12,6 +12,7 @@ from mmd.jsonrpc import Disconnected, Peer, RpcError
 from mmd.messages import Json
 from mmd.peers import wire
 from mmd.processes import ProcessEnv, Scope, Tail, describe_exit
+from mmd.sandbox import Sandbox
 
 _AUTH_REQUIRED = -32000
 _GRACE_SECONDS = 0.4
@@ -26,6 +27,8 @@ class Launch(Struct, frozen=True):
     env: ProcessEnv
     cwd: str
     """Where the agent is told to work, which may be on another machine."""
+    sandbox: Sandbox | None = None
+    """The one that it runs in, if any."""
 
 
 class AgentProcess:
@@ -128,6 +131,8 @@ class AgentProcess:
             self._scope.close()
 
     async def _start(self) -> None:
+        if self.launch.sandbox:
+            self._scope = await self.launch.sandbox.scope()
         self._child, reader, writer = await self._scope.converse(
             ("/bin/sh", "-c", self.launch.command),
             self.launch.env.with_env({contract.TOKEN_VARIABLE: self.token}),

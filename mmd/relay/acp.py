@@ -58,10 +58,14 @@ def _launch(callee: Callee, caller: Session) -> Launch:
     """A `cwd` that is not on this machine is for the far end of a command such as ssh."""
     assert callee.command
     cwd = callee.cwd or caller.process_env.cwd
-    env = caller.process_env.with_env({"MM_CONFIG_DIR": os.path.dirname(callee.origin.file)})
+    sandbox = caller.sandbox
+    env = caller.command_env() if callee.sandbox else caller.process_env
+    env = env.with_env({"MM_CONFIG_DIR": os.path.dirname(callee.origin.file)})
     if callee.cwd and os.access(callee.cwd, os.X_OK):
         env = replace(env, cwd=cwd)
-    return Launch(callee.command, env, cwd)
+    if callee.sandbox:
+        return Launch(callee.command, env, cwd, sandbox)
+    return Launch(callee.command, sandbox.program_env(callee.command, env), cwd)
 
 
 async def _converse(

@@ -10,6 +10,7 @@ from mmclient import contract
 from mmd.errors import MmError, UnknownSession
 from mmd.jsonrpc import INVALID_PARAMS, Handler, RpcError
 from mmd.messages import Json
+from mmd.sandbox import NoSandbox
 
 FAILED = -32001
 """Not -32000, which would make an editor ask its user to sign in."""
@@ -48,6 +49,8 @@ def handler(method: Method, precondition: Callable[[], None]) -> Handler:
             result = await run(msgspec.convert(params, params_type))
         except UnknownSession as error:
             raise RpcError(NOT_FOUND, str(error), {"status": error.status}) from error
+        except NoSandbox as error:
+            raise failure(str(error), {"status": error.status, "kind": "noSandbox"}) from error
         except MmError as error:
             raise failure(str(error), {"status": error.status}) from error
         return {} if result is None else result

@@ -34,6 +34,7 @@ def describe(session: Session) -> Json:
         "model": session.record.model,
         "hooks": {event: counts[event] for event in EVENTS if event in counts},
         "callees": list(session.agent.callees),
+        "sandbox": session.sandbox.summary(),
         "yolo": session.tree.settings.yolo or session.agent.yolo,
     }
 

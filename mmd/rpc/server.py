@@ -1,14 +1,19 @@
 """The daemon's side of the socket: every connection, and what they share."""
 
 import asyncio
+import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from mmd.errors import MmError
 from mmd.host.manager import SessionManager
 from mmd.rpc.connection import Connection
+from mmd.rpc.inner import InnerSocket
 from mmd.rpc.management import Management
+from mmd.rpc.sandbox import SandboxMethods
 from mmd.rpc.sessions import SessionMethods
+from mmd.sandbox import Shared
 
 _CLOSING_SECONDS = 3
 _DETACHED_CLOSING_SECONDS = 1
@@ -20,6 +25,7 @@ class Server:
         self._replaceable = replaceable
         self.stopping = asyncio.Event()
         self._manager = SessionManager()
+        self._manager.services.sandboxes.serve_tree = self._serve_inside
         with suppress(MmError):  # opening may sync or recover, so do it before anyone is served
             _ = self._manager.services.database
         self._started = time.monotonic()
@@ -30,6 +36,7 @@ class Server:
         connection.offer(
             Management(self._manager, connection, self.stopping, self._started).methods
         )
+        connection.offer(SandboxMethods(self._manager.services, connection).methods)
         sessions = SessionMethods(self._manager, connection)
         connection.offer(sessions.methods)
         self._connections[connection] = asyncio.current_task()
@@ -37,6 +44,9 @@ class Server:
             await connection.serve(sessions.close_all)
         finally:
             del self._connections[connection]
+
+    async def _serve_inside(self, box: Shared, listener: socket.socket) -> Callable[[], None]:
+        return await InnerSocket(self._manager, box, self.stopping).start(listener)
 
     @property
     def is_idle(self) -> bool:

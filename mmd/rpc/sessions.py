@@ -78,13 +78,9 @@ class SessionMethods:
     async def _open_session(self, request: params.NewSession, stored_id: str | None) -> _Attachment:
         if len(self._open) >= MAX_SESSIONS:
             raise MmError(f"a connection can have {MAX_SESSIONS} open sessions; close some")
-        presenter, settings = self._connection.presenter(), self._connection.settings
-        if request.extra("save", bool) is False:
-            settings = replace(settings, save=False)
-        servers = [server.value() for server in request.mcp_servers]
-        depth = request.extra("depth", int) or 0
+        presenter = self._connection.presenter()
+        opening = await self._open_request(request, stored_id)
         try:
-            opening = OpenRequest(settings, request.cwd, stored_id, servers, depth)
             runner = await self._manager.open(opening, presenter)
         except MmError as error:  # there will be no thread to show the notices in
             error.args = (join(str(error), *presenter.held_notices()),)
@@ -92,6 +88,14 @@ class SessionMethods:
         presenter.alias = FolderAlias(runner.session.process_env.cwd, request.cwd)
         attachment = self._open[runner.session.id] = _Attachment(runner, presenter)
         return attachment
+
+    async def _open_request(self, request: params.NewSession, stored_id: str | None) -> OpenRequest:
+        settings = self._connection.settings
+        if request.extra("save", bool) is False:
+            settings = replace(settings, save=False)
+        servers = [server.value() for server in request.mcp_servers]
+        depth = request.extra("depth", int) or 0
+        return OpenRequest(settings, request.cwd, stored_id, servers, depth)
 
     def _opened(self, attachment: _Attachment) -> Json:
         session = attachment.runner.session

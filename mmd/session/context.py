@@ -111,7 +111,8 @@ class RunContext(Struct, frozen=True):
             session.busy = True
             failure: BaseException | None = None
             try:
-                async with context.clock.limit(seconds):
+                sandboxed = session.sandbox.question(warm="bash" in session.agent.tools)
+                async with sandboxed, context.clock.limit(seconds):
                     yield context
             except TimeoutError:
                 assert seconds is not None

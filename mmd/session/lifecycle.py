@@ -12,6 +12,7 @@ from mmd.hooks.chain import matching
 from mmd.session.context import RunContext
 from mmd.session.hooks import raise_if_refused, run_hooks
 from mmd.session.model_choice import FALLBACK_MODEL
+from mmd.session.sandboxing import open_sandbox
 from mmd.session.state import Lineage, RememberedCallee, Session, Setup
 from mmd.store.records import SessionKind, SessionRecord
 from mmd.tools.project import load_user_skills
@@ -41,6 +42,7 @@ def lineage_below(session: Session) -> Lineage:
         session.guards,
         session.key_variables,
         session.rules,
+        session.sandbox,
     )
 
 
@@ -61,6 +63,7 @@ async def start(context: RunContext, *, resumed: bool) -> None:
     session.tree.open_sessions.add(session)
     try:
         await _prepare(session, session.agent, session.policy)
+        session.use_sandbox(await open_sandbox(session, session.setup))
         if session.model_choice is FALLBACK_MODEL and not session.relays_only:
             session.notify_once(_FALLBACK_NOTICE)
         if resumed:
@@ -79,9 +82,11 @@ async def start(context: RunContext, *, resumed: bool) -> None:
 async def reconfigure(session: Session, setup: Setup) -> None:
     """Give a session new files. The callees that it remembers get them when next asked."""
     await _prepare(session, setup.agent, setup.policy)
+    sandbox = await open_sandbox(session, setup)
     if session.prefix:
         session.prefix.toolbox.restart_servers()
     session.configure(setup)
+    session.use_sandbox(sandbox)
     _release_processes(session)
     await _list_skills(session)
 
@@ -143,6 +148,8 @@ def _release_processes(session: Session) -> None:
 def _release(session: Session) -> None:
     session.tree.open_sessions.discard(session)
     session.scope.close()
+    if session.opened_sandbox:
+        session.opened_sandbox.close()
     _release_processes(session)
     for remembered in session.remembered.values():
         if remembered.session:

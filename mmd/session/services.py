@@ -11,6 +11,7 @@ from mmd.config.values import Agent
 from mmd.hooks.runners import HookRunners
 from mmd.models.pool import Models
 from mmd.peers.pool import PeerPool
+from mmd.sandbox import Sandboxes
 from mmd.session.tokens import new_token
 from mmd.store.archive import Archive
 from mmd.store.database import Database
@@ -25,6 +26,7 @@ class Services:
         self.loader = Loader()
         self.models = Models()
         self.hooks = HookRunners()
+        self.sandboxes = Sandboxes()
         self.mcp = McpPool()
         self.peers = PeerPool(new_token)
 

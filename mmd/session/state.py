@@ -16,6 +16,7 @@ from mmd.messages import ToolSpec, estimate_tokens, excerpt
 from mmd.models.endpoint import key_variables
 from mmd.policy.decision import Grant
 from mmd.processes import ProcessEnv, Scope
+from mmd.sandbox import Sandbox
 from mmd.session.client import Client, Settings
 from mmd.session.history import History
 from mmd.session.report import UsageByAgent
@@ -24,7 +25,7 @@ from mmd.session.tracer import Tracer
 from mmd.store.journal import Journal
 from mmd.store.records import SessionRecord
 from mmd.tools.base import Tool
-from mmd.tools.environment import keys_of
+from mmd.tools.environment import CommandEnvironment, keys_of
 from mmd.tools.skills import Skill
 from mmd.tools.toolbox import Toolbox
 
@@ -49,6 +50,9 @@ class Tree:
         self.displays_hooks = False
         """The top agent's `displayHooks`, which covers the hooks below it too."""
 
+    def notify(self, text: str) -> None:
+        self.client.emit(Notice(text))
+
 
 class Lineage(Struct, frozen=True):
     """What a session inherits from the one above it."""
@@ -60,6 +64,7 @@ class Lineage(Struct, frozen=True):
     guards: Sequence[Guard] = ()
     key_variables: frozenset[str] = frozenset()
     rules: RulesInForce = NONE_IN_FORCE
+    sandbox: Sandbox | None = None
 
 
 class Setup(Struct, frozen=True):
@@ -128,9 +133,13 @@ class Session:
         """What the server counted in the last request beyond the history's own estimate."""
         self._hook_lock = asyncio.Lock()
         self._history: History | None = None
+        self.opened_sandbox: Sandbox | None = None
+        self.guards: Sequence[Guard] = ()
         self.configure(setup)
 
     def configure(self, setup: Setup) -> None:
+        """Take new files. `use_sandbox` must follow."""
+        self.setup = setup
         self.team = setup.team
         self.agent = agent = setup.agent
         self.lineage = setup.lineage
@@ -146,14 +155,33 @@ class Session:
             allow=options.allow,
             deny=options.deny,
         )
-        owner = Owner(agent, self.process_env, self.scope, self._hook_lock)
-        self.guards = guards_in_force(owner, self.lineage.guards, setup.policy.hooks)
         self.prefix: RequestPrefix | None = None
         self.record.agent = agent.name
         self.record.hooks_digest = agent.hooks_digest
         if self.is_top:
             self.tree.displays_hooks = agent.display_hooks
         self._use_model(setup.model)
+
+    def use_sandbox(self, sandbox: Sandbox) -> None:
+        """Replace the session's sandbox, and give the programs that it runs their bounds."""
+        if self.opened_sandbox:
+            self.opened_sandbox.close()
+        self.opened_sandbox = sandbox
+        owner = Owner(
+            self.agent, self.process_env, self.scope, self._hook_lock, sandbox, self.command_env
+        )
+        self.guards = guards_in_force(owner, self.lineage.guards, self.policy.hooks)
+        if self.model_choice.api_key_command:
+            self._use_model(self.model_choice)
+
+    @property
+    def sandbox(self) -> Sandbox:
+        assert self.opened_sandbox, "use_sandbox() comes first"
+        return self.opened_sandbox
+
+    def command_env(self) -> ProcessEnv:
+        """Return the environment less its secrets, for a program that runs in the sandbox."""
+        return CommandEnvironment(self.process_env, self.key_variables, self.agent.pass_env).cleaned
 
     def switch_model(self, choice: ModelChoice, option: str | None) -> None:
         self._use_model(choice)
@@ -162,7 +190,10 @@ class Session:
 
     def _use_model(self, choice: ModelChoice) -> None:
         self.model_choice = choice
-        self.model = self.services.models.open(choice, self.process_env)
+        env = self.process_env
+        if choice.api_key_command and self.opened_sandbox:
+            env = self.sandbox.program_env(choice.api_key_command, env)
+        self.model = self.services.models.open(choice, env)
         self.record.model = str(choice)
         self.unestimated_tokens = None
 
@@ -202,7 +233,7 @@ class Session:
 
     def notify(self, text: str) -> None:
         prefix = "" if self.is_top else f"{show_chain(self.chain)}: "
-        self.tree.client.emit(Notice(prefix + text))
+        self.tree.notify(prefix + text)
 
     def notify_once(self, text: str) -> None:
         if text not in self.tree.given_notices:

@@ -19,6 +19,7 @@ from mmd.session.state import RequestPrefix
 from mmd.tools.base import Action, Invocation, Output, Tool
 from mmd.turn.approvals import Declined, decide_call, require_approval, unless_refused
 from mmd.turn.attachments import attachments_field, kept_images
+from mmd.turn.hosts import HostApprovals
 from mmd.turn.repeats import RepeatedFailures
 
 
@@ -202,7 +203,8 @@ class CallRun:
                 let_others_start=self._let_others_start,
             )
             try:
-                return await action.run(invocation)
+                with session.sandbox.attended_by(HostApprovals(context, self._id, self._call.name)):
+                    return await action.run(invocation)
             except ToolError as error:
                 # It may quote a file or a server, so it goes where a filter can rewrite it.
                 return Output(str(error), str(error))
