@@ -4,6 +4,7 @@ from benchmarks.rows import (
     capacity,
     commands,
     hooks,
+    library,
     models,
     partners,
     scale,
@@ -14,5 +15,16 @@ from benchmarks.rows import (
 
 GROUPS = {
     group.__name__.rpartition(".")[2]: group
-    for group in (versus, commands, hooks, store, models, partners, terminal, scale, capacity)
+    for group in (
+        versus,
+        library,
+        commands,
+        hooks,
+        store,
+        models,
+        partners,
+        terminal,
+        scale,
+        capacity,
+    )
 }

@@ -5,14 +5,17 @@ from importlib import import_module
 
 from mmclient import contract
 from mmclient.failure import Failure
-from mmclient.text import warn
-from mmctl.manage.commands import parse
+from mmctl.interrupts import Interrupts
+from mmctl.stdio import warn
 
 _CLOSED_PIPE = 141  # what a shell reports for a command that SIGPIPE ended
 
 
 def main() -> int:
     try:
+        Interrupts().catch_ctrl_c()  # only the first raises, so a burst prints no traceback
+        from mmctl.manage.commands import parse
+
         handler, arguments = parse(sys.argv[1:])
         module, _, function = handler.partition(":")
         return getattr(import_module(f"{__name__}.{module}"), function)(**arguments) or 0
