@@ -27,7 +27,7 @@ mm asks before a call leaves the sandbox or reaches a new host, and /undo takes 
 _BOM = "\ufeff"
 
 
-def init(model: str | None, as_json: bool, unasked: bool = False) -> None:
+def init(model: str | None, unasked: bool, as_json: bool) -> None:
     path = contract.user_agent_file()
     old = _read(path)
     can_ask = os.isatty(0) and os.isatty(2)

@@ -1,1 +1,1 @@
-"""What `mm` draws on a terminal. A run with no terminal imports only `keyboard`."""
+"""What `mm` draws on a terminal. Nothing here is imported for a pipe."""

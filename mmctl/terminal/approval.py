@@ -42,6 +42,7 @@ async def ask_approval(
     """
     requests = session.connection.requests
     request = requests[0]
+    editor.read_typed_ahead()  # What was typed before the request is shown is no answer to it.
     approval = _Approval(request["params"], editor)
     reply = None
     with editor.prompting(approval.show()):
@@ -147,9 +148,3 @@ def _heading(about: Json) -> Text:
             return Text.assemble(who, " wants to use ", tool, (" outside the sandbox", "bold red"))
         case _:
             return Text.assemble(who, " wants to use ", tool)
-
-
-def approve_beside_output(session: Session) -> None:
-    from mmctl.terminal.watch import approve
-
-    approve(session)

@@ -58,6 +58,11 @@ def entered(line: str) -> str:
     return paragraph(paint("› ", "cyan", "bold") + inert(line).replace("\n", "\n  "))
 
 
+def not_sent(text: str) -> str:
+    """Return text that mm has no more use for, in a form that the user can copy."""
+    return paragraph(paint("Not sent:", "yellow") + f" {inert(text)}") if text.strip() else ""
+
+
 def help_text(*tables: dict[str, str]) -> str:
     width = max(len(name) for table in tables for name in table)
 

@@ -17,7 +17,7 @@ from mmclient.text import inert, one_line
 from mmctl.notices import Notices
 from mmctl.options import suggestion
 from mmctl.session import Session
-from mmctl.terminal.banner import banner, entered, help_text, paint, paragraph
+from mmctl.terminal.banner import banner, entered, help_text, not_sent, paint, paragraph
 from mmctl.terminal.editor import KEYS, Editor, Line
 from mmctl.terminal.history import QuestionHistory
 from mmctl.terminal.link import Link
@@ -71,6 +71,13 @@ class Chat:
         # The prompt appears first. What draws a turn loads while the user types.
         loader = threading.Thread(target=importlib.import_module, args=[_DRAWING_MODULE])
         loop.call_later(_LOAD_AFTER_SECONDS, loader.start)
+        try:
+            await self._take_lines(attach)
+        finally:
+            self._editor.draft.put_back(list(self._queued))
+            self._editor.print(not_sent(self._editor.draft.text))
+
+    async def _take_lines(self, attach: bool) -> None:
         if attach:
             self._session.start("_mm/wait", {})
             await self._follow_turn()
@@ -156,13 +163,9 @@ class Chat:
         result = await turn.follow()
         self._queued += turn.queued
         if self._has_detached:
-            self._say_how_to_attach()
+            command = paint(f"mm --attach {self._session.id}", "bold")
+            self._editor.print(paragraph(f"The turn goes on. To come back: {command}"))
         return result
-
-    def _say_how_to_attach(self) -> None:
-        unsent = [f"Not sent: {one_line(line)}" for line in self._queued]
-        command = paint(f"mm --attach {self._session.id}", "bold")
-        self._editor.print(paragraph(*unsent, f"The turn goes on. To come back: {command}"))
 
     async def _reopen(self, given: dict[str, str]) -> None:
         """Change sessions. If the new one can't be opened, the old one stays."""

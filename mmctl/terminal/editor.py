@@ -189,7 +189,7 @@ class Editor:
         return self.inputs.popleft() if self.inputs else None
 
     def read_typed_ahead(self) -> None:
-        """Take in the keys that were pressed before the editor ran."""
+        """Take in the keys that are waiting to be read."""
         while keys := self._input.read_keys():
             self._app.key_processor.feed_multiple(keys)
             self._app.key_processor.process_keys()

@@ -10,6 +10,7 @@ from typing import Any
 from rich.text import Text
 
 from mmclient import contract
+from mmclient.failure import Failure
 from mmclient.text import one_line
 from mmctl.session import Session
 from mmctl.terminal.approval import ask_approval
@@ -60,11 +61,16 @@ class LiveTurn:
             try:
                 while self._session.is_busy or self._backlog:
                     await self._step()
+            except (Failure, Interrupted):
+                self._editor.draft.put_back([*self._steering, *self.queued])
+                raise
             finally:
                 self._view.finish()
                 self._editor.print(self._view.screen.take())
         result = self._session.result()
         if result.get("detached"):
+            self._view.screen.gap()
+            self._editor.print(self._view.screen.take())
             return result
         self._view.sum_up(result)
         self._editor.print(self._view.screen.take())

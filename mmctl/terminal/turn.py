@@ -266,9 +266,3 @@ def _start_of_diffs(diffs: list[Json]) -> list[Text]:
 
 def _note(text: str) -> Text:
     return Text(text, "dim italic")
-
-
-def watch(session: Session, *, has_keyboard: bool) -> None:
-    from mmctl.terminal.watch import watch
-
-    watch(session)

@@ -5,8 +5,7 @@ import termios
 
 from mmclient.connection import connect
 from mmclient.failure import Failure
-from mmctl.stdio import warn
-from mmctl.terminal.keyboard import open_keyboard
+from mmctl.stdio import open_keyboard, warn
 
 _OFFER = """
 Without a sandbox, the agent's commands can read and change all that you can, and reach any host.

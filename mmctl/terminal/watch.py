@@ -10,9 +10,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from mmctl.session import Session
-from mmctl.stdio import write
-from mmctl.terminal.banner import ERASE_BELOW, is_dumb
-from mmctl.terminal.keyboard import open_keyboard
+from mmctl.stdio import open_keyboard, write
+from mmctl.terminal.banner import ERASE_BELOW, is_dumb, not_sent
 from mmctl.terminal.turn import FRAME_SECONDS, SILENCE_SECONDS, TurnView, events_to
 
 _CURSOR_UP = "\x1b[A"
@@ -71,11 +70,13 @@ def _approve_on(descriptor: int, session: Session) -> None:
     def on_other(pressed: Input) -> None:
         if isinstance(pressed, Cancel):
             session.cancel()
+        else:
+            editor.print(not_sent(pressed.text))
 
     async def ask() -> None:
-        editor.read_typed_ahead()
         with closing(Link(session.connection, editor.wake)) as link:
             await ask_approval(session, link, editor, on_other)
+        editor.print(not_sent(editor.draft.text))
 
     keyboard = open_keyboard()
     if keyboard is None:  # mm was put in the background during the turn.

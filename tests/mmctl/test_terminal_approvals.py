@@ -101,6 +101,7 @@ def test_what_was_typed_ahead_approves_nothing(mm, model, window):
     shown.see("y")
     held.release()
     shown.answer("a stray sentence")
+    shown.see("Not sent: a stray sentence")
     shown.answer("n")
     assert shown.status() == 0
     assert mm.read("answer") == "Not done.\n"

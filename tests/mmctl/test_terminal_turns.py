@@ -1,13 +1,17 @@
 """During and between turns: steer, cancel, detach, run commands, attach files."""
 
 import json
+import os
 import re
+import signal
+import time
 
 import pytest
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
 from mmctl.manage.output import dollars
+from mmctl.terminal.live_turn import PATIENCE_SECONDS
 from mmctl.terminal.mentions import PromptCompleter, mentioned_files
 from tests.support import Answer, Held, call, calls, wait_until
 from tests.support.window import ESC, PROMPT, STEER
@@ -71,6 +75,36 @@ def test_a_command_typed_during_a_turn_waits_for_its_end(mm, model, window):
     shown.see("The model is")
     shown.see_last("› draft")
     assert len(model.requests) == 1
+
+
+def test_what_was_typed_is_shown_if_the_daemon_dies(mm, model, window):
+    model.say(Held())
+    shown = window(mm.agent())
+    shown.ask("go")
+    shown.see(STEER)
+    shown.child.send("sent\rhalf")
+    shown.see_last("› half")
+    mm.stop_daemon(signal.SIGKILL)
+    assert shown.status() == 1
+    assert "Not sent: sent\nhalf\n" in shown.text
+
+
+def test_a_suspended_daemon_is_named_and_a_later_ctrl_c_leaves(mm, model, window):
+    model.say(held := Held())
+    shown = window(mm.agent())
+    shown.ask("go")
+    assert held.arrived.wait(30)
+    os.kill(mm.pid, signal.SIGSTOP)
+    try:
+        shown.child.sendintr()
+        shown.see("Cancelling")
+        shown.see("stopped by a signal")
+        time.sleep(PATIENCE_SECONDS)
+        shown.child.sendintr()
+        assert shown.status() == 130
+    finally:
+        os.kill(mm.pid, signal.SIGCONT)
+    assert "Traceback" not in shown.text
 
 
 def test_many_quick_ctrl_cs_only_cancel(mm, model, window):
