@@ -3,7 +3,9 @@
 import re
 from codecs import BOM_UTF8
 
-_OTHER_FIELD = re.compile(rb"\n(?!data:|\n)[^\n]+")
+_FROM_DATA_TO_BLANK_LINE = re.compile(rb"\ndata: ?([^\n]*+(?:\n[^\n]++)*+)")
+_DATA_LINE = re.compile(rb"\ndata:([^\n]*)")
+_NEWLINE = ord("\n")
 
 
 class Whole:
@@ -45,21 +47,26 @@ class Events(Lines):
 
     def __init__(self) -> None:
         super().__init__()
-        self._unfinished: list[bytes] = []
-        """The data lines of an event whose end has not come yet."""
+        self._unfinished = bytearray(b"\n")
+        """A line end, and then the lines of an event that has not ended yet."""
 
     def _documents(self, lines: bytes) -> list[bytes]:
         # A read can hold thousands of events, so each step works on all the lines at once.
         lines = lines.removeprefix(BOM_UTF8)
         if b"\r" in lines:
             lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        data = _OTHER_FIELD.sub(b"", b"\n" + lines).replace(b"\ndata:", b"\n ")
-        *events, rest = data.split(b"\n\n")
-        if events:
-            events[0] = b"".join((*self._unfinished, events[0]))
-            self._unfinished.clear()
-        self._unfinished.append(b"\n" + rest.strip(b"\n"))
-        return list(filter(None, map(bytes.strip, events)))
+        start = len(self._unfinished) - 1
+        self._unfinished += lines
+        end = self._unfinished.rfind(b"\n\n", start) + 1
+        events = _FROM_DATA_TO_BLANK_LINE.findall(self._unfinished, 0, end)
+        del self._unfinished[:end]
+        documents = (_joined(event) if _NEWLINE in event else event for event in events)
+        return list(filter(None, map(bytes.strip, documents)))
+
+
+def _joined(event: bytes) -> bytes:
+    """Return the data of an event that goes on after its first data line."""
+    return b"\n".join(_DATA_LINE.findall(b"\ndata:" + event))
 
 
 def choose(content_type: str, first_packet: bytes) -> Whole:

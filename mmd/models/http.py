@@ -49,6 +49,8 @@ UNACKNOWLEDGED_SECONDS = 8
 SILENCE_SECONDS = 4
 """The least time that a kept connection gets to start a response: see `_Pool.patience`."""
 _SLOW_BYTES_A_SECOND = 20_000
+_READ_BUFFER_BYTES = 1 << 15
+"""With its larger default, aiohttp restarts its parser for each small chunk that is read."""
 _MAX_ERROR_BYTES = 1 << 16
 _MAX_TLS_CONTEXTS = 16
 _MAX_SERVERS = 64
@@ -98,6 +100,7 @@ class _Pool:
             connector=connector,
             cookie_jar=aiohttp.DummyCookieJar(),
             headers=_HEADERS,
+            read_bufsize=_READ_BUFFER_BYTES,
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
         )
         self.slowest = slowest
