@@ -62,23 +62,27 @@ class ModelClient:
             reply = await self._send_until_whole(request, emit)
         except ModelError:
             self._api.set_dropped(dropped)  # doing without those options did not help
+            await self.has_price()  # the caller prices what the attempt may have cost
             raise
         if await self.has_price() and reply.usage:
             return msgspec.structs.replace(reply, usage=self.with_cost(reply.usage))
         return reply
 
     async def has_price(self) -> bool:
-        return await asyncio.shield(self._price_lookup()) is not None  # other sessions share it
+        return await self._known_tariff() is not None
 
     def with_cost(self, usage: Usage) -> Usage:
         lookup = self._price_lookup()
         tariff = lookup.result() if lookup.done() else None
-        return msgspec.structs.replace(usage, cost=tariff(usage)) if tariff else usage
+        return msgspec.structs.replace(usage, cost=tariff.cost(usage)) if tariff else usage
 
     def connect_ahead(self) -> None:
         self._price_lookup()
         if endpoint := self._server.public_endpoint():
             self._http.connect_ahead(endpoint)
+
+    async def _known_tariff(self) -> Tariff | None:
+        return await asyncio.shield(self._price_lookup())  # other sessions share the lookup
 
     def _price_lookup(self) -> asyncio.Future[Tariff | None]:
         self._tariff = self._tariff or self._find_tariff()
@@ -130,6 +134,7 @@ class ModelClient:
         except msgspec.DecodeError as error:
             return ServerFault("sent a reply that mm cannot read", str(error))
         except ServerFault as fault:
+            fault.path = self._api.path
             return fault
         return None
 
@@ -166,7 +171,10 @@ class ModelClient:
             size = await self._windows.get(
                 model, lambda: api.ask_window(self._http, endpoint, builder)
             )
-            api.window = size if size and 0 < size < MAX_TOKENS else None
+            if size and 0 < size < MAX_TOKENS:
+                api.window = size
+            elif tariff := await self._known_tariff():
+                api.window = tariff.window
 
     def _was_truncated(self, request: Request, builder: ReplyBuilder) -> bool:
         """Detect Ollama's silent cut: it drops old messages, then fills its window exactly."""

@@ -39,14 +39,16 @@ class ServerFault(ModelError):
         self.retryable = retryable
         """Whether the same request may work next time."""
         self.retry_after = retry_after
+        self.path = ""
+        """That of the API which was asked."""
 
     @property
     def is_bad_request(self) -> bool:
         return self.status in (400, 422)
 
     @property
-    def is_about_content(self) -> bool:
-        """Whether a different request could succeed: the key and the rate are not at fault."""
+    def concerns_request(self) -> bool:
+        """Whether its words may name a fault in the request, and not in the key or the rate."""
         return self.status not in (401, 429)
 
     @property
@@ -63,7 +65,20 @@ class ServerFault(ModelError):
 
     @property
     def advice(self) -> str | None:
-        return next((advice for words, advice in quirks.ADVICE if self._says(words)), None)
+        for advice in quirks.ADVICE:
+            if advice.path in ("", self.path) and self._says(advice.words):
+                return advice.remedy
+        return None
+
+    @property
+    def blamed_options(self) -> list[quirks.Option]:
+        """The options that the server may have rejected, the likeliest first."""
+        # llama.cpp and Ollama reject an image with a 500. Other outages say nothing of a request.
+        is_outage = (self.retryable and self.status != 500) or self.body.lstrip().startswith("<")
+        if is_outage or self.advice:
+            return []
+        named = [option for option, words in quirks.REJECTED_OPTIONS.items() if self._says(words)]
+        return [*named, *quirks.SUSPECTED_OPTIONS] if self.is_unexplained else named
 
     @property
     def is_unexplained(self) -> bool:
@@ -76,7 +91,7 @@ class ServerFault(ModelError):
         return int(found["size"]) if (found := _WINDOW.search(self.body)) else None
 
     def _says(self, words: re.Pattern[str]) -> bool:
-        return self.is_about_content and bool(words.search(self.body))
+        return self.concerns_request and bool(words.search(self.body))
 
 
 class Unreachable(ServerFault):
@@ -94,8 +109,8 @@ class Refusal(ServerFault):
         return True
 
     @property
-    def is_about_content(self) -> bool:
-        return False  # its words are the model's, and name no fault of the request's form
+    def concerns_request(self) -> bool:
+        return False  # its words are the model's own
 
 
 def from_response(status: int, body: str, headers: Mapping[str, str]) -> ServerFault:

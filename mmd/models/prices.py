@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
+from msgspec import Struct
+
 from mmd.addresses import is_this_machine
 from mmd.cache import LruCache
 from mmd.config.values import ModelChoice, Price
@@ -12,10 +14,14 @@ from mmd.messages import Usage
 from mmd.models import quirks
 from mmd.models.endpoint import written_url
 
-Tariff = Callable[[Usage], float]
-"""Gives the cost of one request in dollars."""
-
 _MAX_MODELS = 256
+
+
+class Tariff(Struct, frozen=True):
+    cost: Callable[[Usage], float]
+    """Gives the cost of one request in dollars."""
+    window: int | None = None
+    """The context size that the price list gives, for servers that don't tell it."""
 
 
 class PriceList:
@@ -26,7 +32,7 @@ class PriceList:
     def find(self, choice: ModelChoice, env: Mapping[str, str]) -> asyncio.Future[Tariff | None]:
         """Start to find a model's tariff. The result is None if its price is unknown."""
         if choice.price:
-            return _resolved(partial(_cost_at, choice.price))
+            return _resolved(Tariff(partial(_cost_at, choice.price)))
         key = (written_url(choice, env), choice.name)
         if not (lookup := self._lookups.get(key)):
             if _may_be_listed(*key) and choice.provider != "ollama":
@@ -69,22 +75,27 @@ def _may_be_listed(url: str, name: str) -> bool:
 def _look_up(url: str, name: str) -> Tariff | None:
     """Find the price at this address, or else the maker's. This blocks while the list loads."""
     import genai_prices
+    from genai_prices.types import PriceCalculation
 
-    def cost(model: str, address: str | None, usage: Usage) -> float:
+    def calculate(model: str, address: str | None, usage: Usage) -> PriceCalculation:
         counts = genai_prices.Usage(
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
             cache_read_tokens=usage.cached_tokens,
             cache_write_tokens=usage.cache_write_tokens,
         )
-        return float(genai_prices.calc_price(counts, model, provider_api_url=address).total_price)
+        return genai_prices.calc_price(counts, model, provider_api_url=address)
 
-    tariffs = [partial(cost, name, url)]
+    def cost(model: str, address: str | None, usage: Usage) -> float:
+        return float(calculate(model, address, usage).total_price)
+
+    entries: list[tuple[str, str | None]] = [(name, url)]
     if hosted := _hosted_name(name):
-        tariffs.append(partial(cost, hosted, None))
-    for tariff in tariffs:
+        entries.append((hosted, None))
+    for entry in entries:
         with suppress(LookupError, ValueError):
+            sample = calculate(*entry, Usage(1000, 1000))
             # The list has entries with no price for tokens, which would come out as zero.
-            if tariff(Usage(1000, 1000)) or name.endswith(":free"):
-                return tariff
+            if sample.total_price or name.endswith(":free"):
+                return Tariff(partial(cost, *entry), sample.model.context_window)
     return None

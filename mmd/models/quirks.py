@@ -5,6 +5,7 @@ The patterns are searched for in the body of an error, unless they say otherwise
 
 import re
 from enum import Enum, auto
+from typing import NamedTuple
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -57,6 +58,7 @@ REFUSAL = _any_of(
 MALFORMED_CALL = _any_of(
     r"tool_use_failed|failed to call a function",  # Groq
     r"(error parsing|failed to parse) (the )?tool call",  # Ollama, llama.cpp
+    r"failed to parse input at pos",  # llama.cpp
     r"XML syntax error",  # Ollama, with Qwen's calls
     r"malformed_function_call",  # Gemini
 )
@@ -77,34 +79,42 @@ STATUS_OF_ERROR_TYPE = {
 }
 """For an error inside a stream, which has no HTTP status of its own."""
 
+
+class Advice(NamedTuple):
+    words: re.Pattern[str]
+    remedy: str
+    path: str = ""
+    """The one API that it is for, if it is not for all."""
+
+
 ADVICE = (
-    (
+    Advice(
         _any_of(r"v1/responses", r"responses api"),
         "set `api: responses` in the agent file's `model`",
+        "/chat/completions",
     ),
-    (
-        _any_of(
-            r"unknown parameter: '(seed|stop|n|response_format|logit_bias|\w+_penalty)'",
-        ),
+    Advice(
+        _any_of(r"unknown parameter: '(seed|stop|n|response_format|logit_bias|\w+_penalty)'"),
         "for this parameter, set `api: chat` in the agent file's `model`",
+        "/responses",
     ),
-    (
+    Advice(
         _any_of(
             r"tools\W.{0,40}(array too long|maximum number of items)",  # OpenAI, Groq
             r"too many tools|maximum (of \d+ )?tools",
         ),
         "the agent has too many tools: choose fewer with `tools` in each entry of `mcpServers`",
     ),
-    (
+    Advice(
         _any_of(r"does not support tools", r"endpoints found that support tool"),
         "choose a model that calls tools, or set `tools: []` in the agent file",
     ),
-    (
+    Advice(
         _any_of(r"enable-auto-tool-choice"),  # vLLM
         "start the server with those options, or set `tools: []` in the agent file",
     ),
 )
-"""Errors that only the user can mend, each with the way to do it."""
+"""Errors that only the user can mend."""
 
 
 # Optional parts of a request

@@ -72,7 +72,14 @@ def test_a_price_is_looked_up_only_for_a_model_that_can_have_one(mm, talk, model
 )
 def test_a_price_belongs_to_an_address_or_to_the_only_maker(url, name, known):
     tariff = _look_up(url, name)  # the list is offline, and nothing is contacted
-    assert bool(tariff and tariff(Usage(10, 10))) == known
+    assert bool(tariff and tariff.cost(Usage(10, 10))) == known
+
+
+def test_the_price_list_gives_the_window_that_a_server_does_not(talk, model):
+    model.always("Done.")
+    chat = talk(model={"name": "gpt-4o"})
+    chat.ask("word " * 2000)
+    assert chat.client.updates("usage_update")[-1]["size"] == 128_000
 
 
 def test_a_cost_limit_stops_the_question(talk, model):

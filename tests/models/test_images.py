@@ -141,6 +141,12 @@ def test_a_model_that_takes_no_images_gets_a_note(talk, model, refusal):
     assert len(model.requests) == 3
 
 
+def test_an_outage_that_mentions_images_costs_none(talk, model):
+    model.say(http_error(503, "the image service is restarting"), "Red.")
+    show(talk(), red())
+    assert encoded(red()) in model.requests[1].text
+
+
 @pytest.mark.parametrize("sees", [True, False])
 def test_ollama_is_asked_first_since_it_ignores_an_image_in_silence(talk, model, sees):
     model.pages["/api/show"] = {"capabilities": ["tools", *["vision"] * sees]}

@@ -6,8 +6,9 @@ import re
 import pytest
 
 from tests.support import Answer, Call, Raw, call, http_error, sse
-from tests.support.docs import examples
+from tests.support.docs import DOCS, examples
 
+PAGE = "reference/models.md"
 SCHEMA = {"type": "object", "required": ["ok"]}
 LONG = "word " * 2000
 TRUE = Call("bash", {"command": "true"}, id="a")
@@ -205,10 +206,23 @@ def test_discovery_says_why_a_model_would_not_work(mm, model):
         assert client.call("_mm/discover", model=name)["problem"] == problem
 
 
-def test_the_examples_of_the_reference_work(mm, model):
-    files = examples("reference/models.md", "yaml")
-    model.always("done")
-    for example in files:
-        agent = mm.write("example.yaml", re.sub(r"http://[\w.:]+", model.origin, example))
-        mm.run(agent, "-p", "go", env={"CLUSTER_KEY": "k"}, status=0)
-    assert len(model.requests) == len(files) > 0
+def test_the_recipes_of_the_reference_call_a_tool(mm, model):
+    """Every address in them is replaced with the scripted server's, and keeps its path."""
+    keys = dict.fromkeys(re.findall(r"\w+_API_KEY", (DOCS / PAGE).read_text()), "sk-mine")
+    tools = mm.write(mm.root / "programs" / "op", "#!/bin/sh\necho sk-mine\n")
+    tools.chmod(0o755)
+    env = keys | {"TEAM": "blue", "PATH": f"{tools.parent}:{mm.env['PATH']}"}
+    model.always(lambda sent: "done" if "FOUND" in sent.text else call("read", path="note"))
+    mm.write("note", "FOUND")
+    for example in examples(PAGE, "yaml"):
+        agent = mm.write("example.yaml", re.sub(r"https?://[\w.:-]+", model.origin, example))
+        assert mm.run(agent, "-p", "go", env=env, status=0).stdout == "done\n"
+    assert {sent.path for sent in model.requests} == {
+        "/v1/chat/completions",
+        "/v1/responses",
+        "/v1/messages",
+        "/api/chat",
+        "/v1beta/openai/chat/completions",
+        "/api/v1/chat/completions",
+        "/openai/v1/responses",
+    }

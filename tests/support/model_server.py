@@ -25,12 +25,17 @@ class Request:
     body: dict
 
     @property
+    def api(self):
+        """The usual path of the API that it asks for a completion, if it does."""
+        return next((p for p in DIALECTS if self.path.endswith(p.removeprefix("/v1"))), None)
+
+    @property
     def model(self):
         return self.body.get("model")
 
     @property
     def messages(self):
-        return self.body["input" if self.path == "/v1/responses" else "messages"]
+        return self.body["input" if self.api == "/v1/responses" else "messages"]
 
     @property
     def system(self):
@@ -105,7 +110,7 @@ class ModelServer:
         check_requests(self.requests)
 
     def reply_to(self, request):
-        if request.path not in DIALECTS:
+        if not request.api:
             self.lookups.append(request)
             page = self.pages.get(request.path, http_error(404, "no such page"))
             if isinstance(page, Raw) or callable(page):
@@ -140,7 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
             elif isinstance(reply, str):
                 reply = Answer(reply)
             elif isinstance(reply, Answer):
-                reply = DIALECTS[request.path](reply)
+                reply = DIALECTS[request.api](reply)
             else:
                 reply = reply(request)
         self._send(reply)

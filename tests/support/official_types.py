@@ -32,10 +32,10 @@ def check_requests(requests):
     seen = set()
     for request in requests:
         field = "input" if "input" in request.body else "messages"
-        messages = {(request.path, repr(each)): each for each in request.body.get(field, ())}
+        messages = {(request.api, repr(each)): each for each in request.body.get(field, ())}
         new = [message for key, message in messages.items() if key not in seen]
         seen.update(messages)
-        problem = misfit(request.path, request.body | {field: new})
+        problem = misfit(request.api, request.body | {field: new})
         assert not problem, problem
 
 

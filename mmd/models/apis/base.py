@@ -84,12 +84,7 @@ class Api(ABC):
 
     def drop_rejected_option(self, request: Request, fault: ServerFault) -> Option | None:
         """Leave out of later requests an option that the server may have rejected, if any."""
-        if not fault.is_about_content or fault.advice:
-            return None
-        blamed = (
-            option for option, words in quirks.REJECTED_OPTIONS.items() if words.search(fault.body)
-        )
-        for option in (*blamed, *(quirks.SUSPECTED_OPTIONS if fault.is_unexplained else ())):
+        for option in fault.blamed_options:
             if parts := self._sent_parts(option, request.messages):
                 self.set_dropped(self.dropped | parts)
                 return option
