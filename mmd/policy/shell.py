@@ -75,6 +75,8 @@ class _Collector:
         self.expands |= script.expands
         for command in script.commands:
             self._add_command(command, depth)
+        if script.joins_lines:
+            self._add_command(Command([ANYTHING]), depth)
 
     def _add_command(self, command: Command, depth: int) -> None:
         if not command.words:

@@ -59,6 +59,8 @@ class Script(Struct):
     """If false, `commands` holds only those before the fault."""
     expands: bool = False
     """Whether it uses a variable, a substitution or arithmetic."""
+    joins_lines: bool = False
+    """Whether a word goes on in the next line. An operator or a keyword may be split that way."""
     plain: bool = True
     """Whether it is only commands and operators, with no redirection to or from a file."""
 
@@ -190,6 +192,8 @@ class _Parser:
             self._position += 1
             if character == end:
                 return
+            if end == ")" and character != "|":
+                break
         raise Unreadable
 
     # Redirections
@@ -231,6 +235,7 @@ class _Parser:
             if bare := self._take(_BARE):
                 parts.append(Part(Kind.BARE, bare[0]))
             elif character == "\\":
+                self._script.joins_lines |= self._at("\\\n")
                 parts += self._read_escape()
             elif character == "'":
                 parts.append(Part(Kind.QUOTED, self._require(_SINGLE_QUOTED)[1]))
@@ -287,7 +292,7 @@ class _Parser:
     def _read_expansion(self, *, quoted: bool) -> Part:
         start = self._position
         if self._at("`"):
-            escapes = r'\\([$`\\"])' if quoted else r"\\([$`\\])"
+            escapes = r'\\([$`\\"])|\\\n' if quoted else r"\\([$`\\])|\\\n"
             source = re.sub(escapes, r"\1", self._require(_BACKQUOTED)[1])
             with self._nesting():
                 _Parser(source, self._script, self._depth).read_commands()
@@ -303,7 +308,7 @@ class _Parser:
             self._skip_to("]", nested="[", quoted=True)
         elif not self._take(_PARAMETER):
             self._position += 1
-            return Part(Kind.QUOTED, "$")
+            return Part(Kind.QUOTED if quoted else Kind.BARE, "$")
         self._script.expands = True
         text = self._since(start)
         is_list = text == "$@" or (text.startswith("${") and "@" in text)

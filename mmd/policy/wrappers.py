@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import dropwhile
 
 from msgspec import Struct
 
@@ -74,6 +75,7 @@ _XARGS = (
 )
 _GIT = "-C -c --git-dir --work-tree --namespace --config-env --attr-source"
 _MAX_BUNDLE = 32
+_ASSIGNMENT = re.compile(r"[^$`]*=")
 _PYTHON = re.compile(r"python[0-9.]*")
 _STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
@@ -140,9 +142,8 @@ def _wrapped(syntax: _Syntax, command: Command) -> Iterator[Inner]:
     if sources := [options[name] for name in syntax.source.split() if name in options]:
         yield _joined([*sources, *rest])
         return
-    start = next((i for i, word in enumerate(rest) if not re.match(r"\w+=", word.text)), len(rest))
-    if rest[start:]:
-        yield Command(rest[start:], command.stdin)
+    if words := list(dropwhile(lambda word: _ASSIGNMENT.match(word.text), rest)):
+        yield Command(words, command.stdin)
     elif options.keys() & {"-s", "-i"} and command.stdin:  # sudo starts a shell
         yield command.stdin
 

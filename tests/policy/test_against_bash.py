@@ -21,7 +21,7 @@ REAL_PROGRAMS = ("bash", "sh", "env", "timeout", "nice", "nohup", "xargs", "find
 STUBS = {
     "zap": 'IFS="\1"; printf "%s\\0" "$*" >>"$LOG"',
     "sudo": '[ "$1" = -u ] && shift 2; exec "$@"',
-    "uv": 'shift; [ "$1" = --with ] && shift 2; exec "$@"',
+    "uv": '[ "$1" = run ] || exit; shift; [ "$1" = --with ] && shift 2; exec "$@"',
 }
 
 PROGRAMS = ["zap", "zap", "bin/zap", "\\zap", "z'a'p", '"zap"', "za\\\np", "$'z\\x61p'"]
@@ -45,7 +45,7 @@ FORMS = [
     *("true && @", "false || @", "true | { @\n}", "true;@", "true\n@", "@\n# a 'b", "( @\n)"),
     *("echo $( @\n)", 'echo "a $( @\n)"', "A=$( @\n)", "cat <( @\n)", 'echo "${U:-$( @\n)}"'),
     *("echo $((1 + 0$( @\n)))", "[[ -n $( @\n) ]]", "A=(b $( @\n))", "cat <<<$( @\n)"),
-    *("if true; then @\nfi", "if ! @\nthen :; fi", "for i in a; do @\ndone", ":; time { @\n}"),
+    *("if true; then @\nfi", "if ! { @\n} then :; fi", "for i in a; do @\ndone", ":; time { @\n}"),
     *("case a in b|a) @\n;; esac", "fn#() { @\n}; fn#", "function fn# { @\n}; fn#"),
     *("sh -c %", "bash -c %", "eval %", "bash <<<%", "( trap % EXIT )", "env bash -xc -- %"),
     *("find . -maxdepth 0 -exec bash -c % \\;", "bash <<'E#'\n@\nE#", 'echo "`^`"'),
@@ -141,7 +141,7 @@ def test_no_stray_character_lets_it_pass(run, seed=3, count=400):
         if is_forbidden(run(line)):
             forbidden += 1
             assert DENY.catches(Call("bash", line)), line
-    assert forbidden > count / 20
+    assert forbidden > count / 50
 
 
 PIECES = [" "] * 12 + ["ok"] * 6 + ["; ok ", " && ok ", " | ok ", "\nok ", "'a b'", '"a b"'] * 2

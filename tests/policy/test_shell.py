@@ -8,7 +8,7 @@ CERTAIN = {
     "a 1 && b 2 || c | d; e &\nf |& g": "a 1, b 2, c, d, e, f, g",
     "A=1 B=2 /usr/bin/git push": "git push",
     "git >log push 2>&1 -f <in": "git push -f",
-    "g\\\nit 'pu'\"sh\" \\-f $'\\x2dq'": "git push -f -q",
+    "g\\it 'pu'\"sh\" \\-f $'\\x2dq'": "git push -f -q",
     "git {push,-f} x{a,b{c,d}}": "git push -f xa xbc xbd",
     "(a; { b; }); ! c; if d; then e; else f; fi": "a, b, c, d, e, f",
     "for x in a b; do c; done; while d; do :; done": "c, d, :",
@@ -35,6 +35,7 @@ UNCERTAIN = {
     "$VENV/bin/pip list": "pip list",
     "a | xargs -n 1 b c": "a, xargs -n 1 b c, b c",
     "find . -exec a {} +": "find . -exec a {} +, a {}",
+    "g\\\nit push": "git push",
     "a | sh": "a, sh",
     "a; b 'c": "a, b",
 }
