@@ -100,9 +100,8 @@ class User:
 
     def stored(self, text):
         """The files under MM_HOME that hold these bytes."""
-        return [
-            path for path in self.home.rglob("*") if path.is_file() and text in path.read_bytes()
-        ]
+        files = (path for path in files_under(self.home) if path.is_file())
+        return [path for path in files if text in path.read_bytes()]
 
     def share_cache(self):
         """Use the cache that lasts across tests and runs, for modules that are slow to compile."""
@@ -205,10 +204,16 @@ class User:
             with suppress(BrokenPipeError), process:
                 pass
         # A test may have started more daemons, with other homes under `root`.
-        for pid in filter(None, map(_lock_holder, list(self.root.rglob("*.sock.pid")))):
+        pid_files = [path for path in files_under(self.root) if path.name.endswith(".sock.pid")]
+        for pid in filter(None, map(_lock_holder, pid_files)):
             _end(pid, signal.SIGTERM)
         self.stop_daemon()
         shutil.rmtree(self.root, ignore_errors=True)
+
+
+def files_under(folder):
+    """Unlike `rglob`, this does not mind a folder that the daemon removes meanwhile."""
+    return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
 
 
 def _lock_holder(pid_file):
