@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import marshal
 import os
 import re
@@ -61,10 +62,15 @@ class Box(Scope):
         self._wanted: dict[int, asyncio.Future[int | None]] = {}
         self._stderr = Tail()
         self._outside = Scope()
+        self._spawner: int | None = None
+        """A descriptor of process 1, which is the last in the box to end."""
+        self._gone = asyncio.Event()
+        self._info = platform.memory_file("info")
         self._channel, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         command = [f"{OWN_FOLDER}/init", "-I", "-S", f"{OWN_FOLDER}/spawner"]
         with theirs, ExitStack() as on_failure:
             on_failure.callback(self._channel.close)
+            on_failure.callback(os.close, self._info)
             self._process = bubblewrap.start(
                 self._outside,
                 program,
@@ -73,6 +79,7 @@ class Box(Scope):
                 env,
                 stdin=theirs.fileno(),
                 stderr=self._stderr,
+                info=self._info,
             )
             on_failure.pop_all()
         self._channel.setblocking(False)
@@ -102,6 +109,12 @@ class Box(Scope):
             raise ConnectionRefusedError("the sandbox gave another kind of socket")
         return made
 
+    async def wait_until_gone(self) -> None:
+        """Wait, after `close`, until nothing that was in the box can act any more."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_KILL_SECONDS):
+                await self._gone.wait()
+
     async def last_words(self) -> str:
         """End the box, and return what bubblewrap or the spawner printed."""
         self.close()
@@ -114,6 +127,13 @@ class Box(Scope):
             return
         self.alive = False
         self._process.kill()
+        os.close(self._info)
+        if self._spawner is None:
+            self._gone.set()
+        else:
+            with suppress(ProcessLookupError):
+                platform.signal_process(self._spawner, signal.SIGKILL)
+            self._loop.add_reader(self._spawner, self._note_gone, self._spawner)
         self._loop.remove_reader(self._channel.fileno())
         self._channel.close()
         for answer in self._wanted.values():
@@ -157,6 +177,11 @@ class Box(Scope):
         child = self._children[command_id] = BoxChild(self, command_id, outputs)
         return child
 
+    def _note_gone(self, spawner: int) -> None:
+        self._loop.remove_reader(spawner)
+        os.close(spawner)
+        self._gone.set()
+
     def _receive(self) -> None:
         descriptors: list[int] = []
         try:
@@ -171,6 +196,9 @@ class Box(Scope):
                 os.close(descriptor)
 
     def _handle(self, report: Report, descriptors: list[int]) -> None:
+        if self._spawner is None:
+            info = json.loads(os.pread(self._info, 4096, 0))
+            self._spawner = platform.open_process(info["child-pid"])
         if report.verb == b"exited":
             self.jobs = report.jobs
             if child := self._children.pop(report.id, None):

@@ -28,11 +28,16 @@ def start(
     *,
     stdin: int = subprocess.DEVNULL,
     stderr: Sink,
+    info: int | None = None,
 ) -> Child:
-    """Run a command as process 1 of a new box. Raise `ProcessError` if bubblewrap can't start."""
+    """Run a command as process 1 of a new box. Raise `ProcessError` if bubblewrap can't start.
+
+    To the descriptor `info`, bubblewrap writes JSON that names that process.
+    """
     rules = _memory_file(seccomp.build_filter(os.uname().machine))
     # In a file, since `pkill -f` outside should not match the paths of every sandbox.
     options = [*_ISOLATION, "--seccomp", str(rules), *mount_options(view)]
+    options += [] if info is None else ["--info-fd", str(info)]
     arguments = _memory_file(os.fsencode("\0".join(options) + "\0"))
     try:
         return scope.spawn(
@@ -40,7 +45,7 @@ def start(
             ProcessEnv("/", {}, 0o022, env.attributes),
             stdin=stdin,
             stderr=stderr,
-            pass_fds=(rules, arguments),
+            pass_fds=(rules, arguments) if info is None else (rules, arguments, info),
         )
     finally:
         os.close(rules)

@@ -86,8 +86,6 @@ class Confinement:
             self._unused_boxes.discard(self)
             self._first_command_ns = self._first_command_ns or time.time_ns()
             result = await self._run_in(box, command)
-            if not box.alive:
-                self._tell(Note("it was ended while this command ran", advice=""))
             self.keeper.start_spare_shell(command.env)
             if _MAY_MAKE_A_REPOSITORY.search(command.line):
                 await self._search_again()
@@ -112,6 +110,8 @@ class Confinement:
             with self.keeper.held(), self._planner.activity.command():
                 shell = self.keeper.start_shell(box, command)
                 status = await shell.wait(keep, command.later)
+            if not box.alive:
+                self._tell(Note("it was ended while this command ran", advice=""))
         finally:
             self.keeper.check()
             self._explain(command.line, str(sample), status != 0, view, command.env.cwd)

@@ -51,6 +51,10 @@ class BoxKeeper:
         """Of the protected files. -1 once the project must be searched again."""
         self._unwatched = False
         """Whether something in the box may have run since the last check."""
+        self._had_jobs = False
+        """Since the last search."""
+        self._ending: asyncio.Task[None] | None = None
+        """Waits for the processes of a box that was let go."""
         self._holds = 0
         self._approved_changes = 0
         self._update: asyncio.Task[None] | None = None
@@ -120,14 +124,19 @@ class BoxKeeper:
         """Undo what the box did to protected paths that no mount can guard."""
         if not (self._unwatched and self._layout) or self._approved_changes:
             return
-        self._unwatched = self._is_busy()
+        is_busy = self._is_busy()
+        self._had_jobs |= is_busy
+        self._unwatched = is_busy or self._ending is not None
+        if not self._layout.has_unguarded_changes():
+            return
+        if is_busy:  # or a job could do it again
+            self._release("a protected file appeared or changed while they ran")
+            return
         try:
             for fact in self._layout.undo_changes():
                 self._tell(Note(fact))
         except OSError as error:
-            self._tell(
-                Note(f"a command changed a protected path, and that stays: {error}", advice="")
-            )
+            self._tell(Note(f"a protected path was changed, and that stays: {error}", advice=""))
             self.invalidate()
 
     @contextmanager
@@ -159,8 +168,7 @@ class BoxKeeper:
     def close(self) -> None:
         self._closed = True
         self._release()
-        if not self._update:
-            self._clean_up()
+        self._clean_up()
 
     def _is_busy(self) -> bool:
         box = self._box
@@ -174,6 +182,7 @@ class BoxKeeper:
 
     async def _run_update(self, start: bool) -> None:
         try:
+            self.check()
             await self._plan()
             if start and not self._box and not self._closed:
                 await self._start()
@@ -195,11 +204,15 @@ class BoxKeeper:
             self._plan_release()
 
     async def _plan(self) -> None:
+        if self._ending:
+            await asyncio.wait([self._ending])
         self._planner.scratch.create()
         self._planned_version = self._planner.protected.version
         facts: list[str] = []
         began = time.time_ns()
-        layout = await asyncio.to_thread(self._planner.plan, facts.append)
+        in_use = self._layout if self._had_jobs or self._is_busy() else None
+        self._had_jobs = False
+        layout = await asyncio.to_thread(self._planner.plan, facts.append, in_use)
         self._planner.activity.forget_before(began)
         for fact in facts:
             self._tell(Note(fact, advice=""))
@@ -212,6 +225,8 @@ class BoxKeeper:
         self._layout = layout
 
     async def _start(self) -> None:
+        if self._ending:
+            await asyncio.wait([self._ending])
         planner = self._planner
         folders = planner.scratch.folders
         make_private_folder(folders.home)
@@ -219,14 +234,21 @@ class BoxKeeper:
         bubblewrap.make_mount_points(self.layout.view)
         for name, target in SPAWNER_LINKS.items():
             put_link(folders.own, name, target)
+        if self._closed:
+            return
         box = self._box = Box(self._program, self.layout.view, planner.env)
-        box.on_exit = self._plan_release
+        box.on_exit = self._note_exit
         if self._env:
             self.start_spare_shell(self._env[0])
         if not self._stop_serving:
             self._stop_serving = await self._serve(_listen(os.path.join(folders.own, SOCKET_NAME)))
         listener = await wait_until_started(box, PROXY_PORT)
         await self._network.connect(box, listener, planner.settings.proxy)
+
+    def _note_exit(self) -> None:
+        if self._box and not self._holds:
+            self.check()
+            self._plan_release()
 
     def _plan_release(self) -> None:
         if self._holds or not self._box:
@@ -256,9 +278,18 @@ class BoxKeeper:
             self._spare = None
         box.close()
         self._network.disconnect()
+        self._ending = asyncio.create_task(self._check_when_gone(box))
         self.check()
 
+    async def _check_when_gone(self, box: Box) -> None:
+        await box.wait_until_gone()
+        self._ending = None
+        self.check()
+        self._clean_up()
+
     def _clean_up(self) -> None:
+        if not self._closed or self._update or self._ending:
+            return
         if self._stop_serving:
             self._stop_serving()
             self._stop_serving = None

@@ -32,11 +32,12 @@ class Layout:
 
     def is_current(self) -> bool:
         """Return whether nothing was saved, created or removed under a mount or in place of one."""
-        return (
-            all(_identity(path) == identity for path, identity in self._identities.items())
-            and not any(map(exists, self.absent))
-            and all(link_target(link) == target for link, target in self.links.items())
-        )
+        is_same = all(_identity(path) == known for path, known in self._identities.items())
+        return is_same and not self.has_unguarded_changes()
+
+    def has_unguarded_changes(self) -> bool:
+        is_relinked = any(link_target(link) != target for link, target in self.links.items())
+        return is_relinked or any(map(exists, self.absent))
 
     def serves_for(self, new: "Layout") -> bool:
         """Return whether a box that was made from this layout has all that `new` asks for."""
@@ -64,8 +65,8 @@ class Layout:
 
 
 def move_aside(path: str) -> str:
-    old, new = set_aside(path)
-    return f"{shown(path)} is protected, so the new {shown(old)} was set aside as {shown(new)}"
+    new = set_aside(path)
+    return f"{shown(path)} is protected, so the new one was set aside as {shown(new)}"
 
 
 def _identity(path: str) -> tuple[int, int] | None:

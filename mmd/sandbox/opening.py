@@ -10,17 +10,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mmd.cache import LruCache
+from mmd.config.scripts import programs
 from mmd.config.values import Agent, Policy, Team
 from mmd.errors import UsageError
 from mmd.policy.rule import Rule
 from mmd.policy.rule_set import Folders, RuleSet
 from mmd.processes import ProcessEnv
-from mmd.sandbox import programs
 from mmd.sandbox.bounds import Bounds, narrow, under_policy
 from mmd.sandbox.confinement import Confinement
 from mmd.sandbox.files import Locator
 from mmd.sandbox.planner import Planner
 from mmd.sandbox.probe import NoSandbox, Probe, consent_path, find_bubblewrap
+from mmd.sandbox.programs import changes_to, trusted_folders
 from mmd.sandbox.project import find_project, home_of
 from mmd.sandbox.protected import Protected
 from mmd.sandbox.safe_files import exists, is_within_any
@@ -53,6 +54,11 @@ class SandboxRequest(Struct, frozen=True):
     caller: Sandbox | None = None
     previous: Sandbox | None = None
     """The session's sandbox before its files were loaded again."""
+    notify_once: Callable[[str], None] | None = None
+    """For what is noticed on opening, which each callee of a tree would repeat."""
+
+    def warn(self, text: str) -> None:
+        (self.notify_once or self.notify)(text)
 
 
 class Sandboxes:
@@ -98,7 +104,7 @@ class Sandboxes:
         key = env.env.get("PATH"), bounds.untrusted
         if not (program := self._programs.get(key)):
             is_changeable = partial(is_within_any, bounds.untrusted)
-            program = find_bubblewrap(programs.trusted_folders(search_path(env.env), is_changeable))
+            program = find_bubblewrap(trusted_folders(search_path(env.env), is_changeable))
             if not program or is_changeable(program):
                 return None
             self._programs.put(key, program)
@@ -130,8 +136,9 @@ class Sandboxes:
     ) -> Shared:
         project = bounds.project.root if bounds.project else None
         folders = Folders(request.env.cwd, bounds.home, project)
-        survey_of = partial(self._survey, hidden, folders)
-        planner = Planner(bounds, request.env, protected, survey_of, bool(hidden))
+        is_denied = partial(_is_denied, RuleSet(hidden, folders)) if hidden else None
+        survey_of = partial(self._survey, (hidden, folders) if hidden else None, is_denied)
+        planner = Planner(bounds, request.env, protected, survey_of, is_denied)
         locator = Locator(planner, confined=program is not None)
         shared = Shared(planner, locator, None, hidden)
         if program and project:
@@ -141,13 +148,15 @@ class Sandboxes:
             )
         return shared
 
-    def _survey(self, hidden: tuple[Rule, ...], folders: Folders, root: str) -> Survey:
-        key = (root, hidden, folders if hidden else None)
-        if not (survey := self._surveys.get(key)):
-            rules = RuleSet(hidden, folders)
-            survey = Survey(root, (lambda path: bool(rules.hides(path))) if hidden else None)
-            self._surveys.put(key, survey)
+    def _survey(self, rules: object, is_denied: Callable[[str], bool] | None, root: str) -> Survey:
+        if not (survey := self._surveys.get((root, rules))):
+            survey = Survey(root, is_denied)
+            self._surveys.put((root, rules), survey)
         return survey
+
+
+def _is_denied(rules: RuleSet, path: str) -> bool:
+    return rules.hides(path) is not None
 
 
 async def _serve_nobody(shared: Shared, listener: socket.socket) -> Callable[[], None]:
@@ -181,7 +190,7 @@ def _bounds(request: SandboxRequest, is_on: bool) -> Bounds:
         bounds = under_policy(find_project(cwd, home), home, cwd, request.policy.sandboxes)
         project = bounds.project
         if is_on and project and not project.repository and os.path.isfile(f"{project.root}/.git"):
-            request.notify(
+            request.warn(
                 f"{project.root}/.git points to git data that does not point back, so commands "
                 "can't use it; if it is yours, list it under `sandbox.write`"
             )
@@ -190,23 +199,14 @@ def _bounds(request: SandboxRequest, is_on: bool) -> Bounds:
         if not is_within_any(bounds.untrusted, cwd):  # only an mm outside the box can be there
             bounds = replace(bounds, project=find_project(cwd, bounds.home))
     settings = request.agent.sandbox
-    return narrow(bounds, settings, cwd, request.notify) if settings and is_on else bounds
+    return narrow(bounds, settings, cwd, request.warn) if settings and is_on else bounds
 
 
 def _tell_changed_programs(request: SandboxRequest, sandbox: Sandbox) -> None:
-    agent = request.agent
-    commands: dict[str, str | list[str]] = {}
-    for hook in (*agent.hooks, *request.policy.hooks):
-        if hook.command and not hook.sandbox:
-            commands[f"the hook {hook.name}"] = hook.command
-    for server in agent.mcp_servers:
-        if server.command and not server.sandbox:
-            commands[f"the MCP server {server.name}"] = [server.command]
-    for callee in agent.callees.values():
-        if callee.command and not callee.sandbox:
-            commands[f"the callee {callee.name}"] = callee.command
-    if not commands or not programs.loses_folders(request.env, sandbox.is_changeable):
-        return
-    for name, command in commands.items():
-        for change in programs.changed_programs(command, request.env, sandbox.is_changeable):
-            request.notify(f"{name} {change}; to run that one, give it `sandbox: true`")
+    env = request.env
+    for guards in (request.agent, request.policy):
+        for program in programs(guards, env.cwd, env.env):
+            for change in (
+                () if program.sandboxed else changes_to(program, env, sandbox.is_changeable)
+            ):
+                request.warn(f"{program.label} {change}; to run that, give it `sandbox: true`")

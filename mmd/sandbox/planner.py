@@ -41,7 +41,7 @@ class Planner:
         env: ProcessEnv,
         protected: Protected,
         survey_of: Callable[[str], Survey],
-        hides_reads: bool,
+        is_denied: Callable[[str], bool] | None,
     ) -> None:
         self.bounds = bounds
         self.env = env
@@ -49,7 +49,7 @@ class Planner:
         self.scratch = Scratch(bounds)
         self.activity = Activity()
         self._survey_of = survey_of
-        self._hides_reads = hides_reads
+        self._is_denied = is_denied
         self._skills: list[str] = []
         self._base: View | None = None
         self._controls: set[str] | None = None
@@ -76,16 +76,32 @@ class Planner:
         if (view := self._base) is None:
             bounds, env = self.bounds, self.env.env
             more = [*self._skills, *self.settings.readable]
+            if repository := bounds.project and bounds.project.repository:
+                more += repository.worktree_pointers()  # or `git worktree prune` would drop them
             readable = [*installation(), *toolchain_paths(env, bounds.home, bounds.untrusted, more)]
             view = self._base = build_view(bounds, env, self.scratch.folders, readable)
         return view
 
-    def plan(self, report: Callable[[str], None]) -> Layout:
-        """Search the project, and write the files that the layout needs. Raise `OSError`."""
+    def denied_but_tracked(self) -> list[str]:
+        """Return what a `deny` rule on `read` can't hide, since git would take it for deleted."""
+        repository = self.bounds.project and self.bounds.project.repository
+        if not (repository and self._is_denied):
+            return []
+        tracked = (f"{repository.work_tree}/{name}" for name in repository.read_index().blob_ids())
+        return list(filter(self._is_denied, tracked))
+
+    def plan(self, report: Callable[[str], None], in_use: Layout | None) -> Layout:
+        """Search the project, and write the files that the layout needs. Raise `OSError`.
+
+        `in_use` is the layout of a box with background jobs, to which anything new may be due.
+        """
         layout = Layout(View(self.base_view()))
+        if in_use:
+            layout.absent = set(in_use.absent)
+            layout.links = dict(in_use.links)
         view = layout.view
         found = self._search(view, report)
-        controls = self._review(filter(is_protected_name, found.controls), report)
+        controls = self._review(filter(is_protected_name, found.controls), report, bool(in_use))
         repositories = self._repositories(controls)
         placeholder = self._make_state_folder(view)
         watched = (f"{folder}/{name}" for folder in self._tops() for name in WATCHED_NAMES)
@@ -118,7 +134,7 @@ class Planner:
     def _search(self, view: View, report: Callable[[str], None]) -> Findings:
         assert self.bounds.project
         roots = [self.bounds.project.root, *self.bounds.write]
-        roots += self.bounds.read if self._hides_reads else ()
+        roots += self.bounds.read if self._is_denied else ()
         skipped = {path for path, mount in view.items() if not mount.is_real} | {"/proc", "/dev"}
         total = Findings([], [], [], [])
         for root in dict.fromkeys(filter(os.path.isdir, roots)):
@@ -134,16 +150,18 @@ class Planner:
                 )
         return total
 
-    def _review(self, found: Iterable[str], report: Callable[[str], None]) -> set[str]:
+    def _review(
+        self, found: Iterable[str], report: Callable[[str], None], had_jobs: bool
+    ) -> set[str]:
         """Deal with the protected names that commands have made. Return those that stay."""
         controls = set(found)
         new = [] if self._controls is None else sorted(controls - self._controls)
-        made = [path for path in new if self.activity.made(path)]
+        made = [path for path in new if had_jobs or self.activity.made(path)]
         work_trees = [os.path.dirname(path) for path in made if path.endswith("/.git")]
         for work_tree in work_trees:
             report(
-                f"a command made the git repository {shown(work_tree)}; its configuration and "
-                "hooks are protected from now on. Check them before you run git there"
+                f"{shown(work_tree)} became a git repository while commands ran. Its configuration "
+                "and hooks are protected from now on; check them before git runs there outside"
             )
         cloned = [work_tree for work_tree in work_trees if work_tree not in self._tops()]
         for path in made:
@@ -221,8 +239,8 @@ def _protect(layout: Layout, resolved: Resolved) -> None:
     view, path = layout.view, resolved.path
     for link, target in resolved.links.items():
         if view.at(link)[1] == WRITE:
-            layout.links[link] = target
-    if view.at(path)[1] != WRITE:
+            layout.links.setdefault(link, target)
+    if view.at(path)[1] != WRITE or path in layout.absent:
         return
     if exists(path):
         view[path] = READ

@@ -1,15 +1,17 @@
 """The environment of the user's own programs, which run outside and must not run a command's."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from mmd.policy.syntax import parse
+from mmd.config.scripts import Program
+from mmd.config.values import Origin
 from mmd.processes import ProcessEnv
 from mmd.sandbox.safe_files import resolve_all
-from mmd.sandbox.scripts import scripts_named
+from mmd.sandbox.scripts import module_files, scripts_named
 from mmd.sandbox.toolchains import search_path
 
 _SEARCH_VARIABLES = ("PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "LD_LIBRARY_PATH")
@@ -38,7 +40,8 @@ def program_env(
                 variables[name] = os.pathsep.join(kept) or os.defpath
     # Python would search the script's folder, or for `-c` the project, before its own library.
     variables["PYTHONSAFEPATH"] = "1"
-    scripts = scripts_named(command, env.cwd, env.env)
+    line = command if isinstance(command, str) else shlex.join(command)
+    scripts = scripts_named(Program(line, Origin("", 0), env.cwd, env.env))
     folders = [os.path.dirname(os.path.realpath(path)) for path in scripts if _may_import(path)]
     if beside := trusted_folders(list(dict.fromkeys(folders)), is_changeable):
         variables["PYTHONPATH"] = os.pathsep.join(
@@ -53,23 +56,17 @@ def _may_import(script: str) -> bool:
     )
 
 
-def loses_folders(env: ProcessEnv, is_changeable: IsChangeable) -> bool:
-    return trusted_folders(search_path(env.env), is_changeable) != search_path(env.env)
-
-
-def changed_programs(
-    command: str | Sequence[str], env: ProcessEnv, is_changeable: IsChangeable
-) -> Iterator[str]:
-    """Yield a sentence for each program of a command that the shorter `PATH` finds elsewhere."""
-    folders = [os.path.join(env.cwd, folder) for folder in search_path(env.env)]
+def changes_to(program: Program, env: ProcessEnv, is_changeable: IsChangeable) -> Iterator[str]:
+    """Yield a phrase for each thing that `program_env` makes a program find elsewhere."""
+    folders = [os.path.join(program.cwd, folder) for folder in search_path(env.env)]
     trusted = trusted_folders(search_path(env.env), is_changeable)
-    if isinstance(command, str):
-        names = [each.words[0].text for each in parse(command).commands if each.words]
-    else:
-        names = list(command[:1])
-    for name in dict.fromkeys(name for name in names if "/" not in name):
-        before = shutil.which(name, path=os.pathsep.join(folders))
-        after = shutil.which(name, path=os.pathsep.join(trusted))
+    for argv in program.commands():
+        for module in module_files(argv, program.cwd) if is_changeable(program.cwd) else ():
+            yield f"does not find {module}, since commands can change its folder"
+        if "/" in argv[0] or trusted == folders:
+            continue
+        before = shutil.which(argv[0], path=os.pathsep.join(folders))
+        after = shutil.which(argv[0], path=os.pathsep.join(trusted))
         if before != after:
-            instead = f"runs {after}" if after else f"does not find {name}"
+            instead = f"runs {after}" if after else f"does not find {argv[0]}"
             yield f"{instead}, since commands can change {before}"

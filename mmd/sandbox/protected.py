@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from mmd.config.values import Agent, Hook, Policy, SandboxSettings, Team
+from mmd.config.scripts import programs
+from mmd.config.values import Agent, Policy, SandboxSettings, Team
 from mmd.paths import is_within
 from mmd.processes import ProcessEnv
 from mmd.sandbox.bounds import absolute
@@ -95,8 +96,7 @@ class Protected:
             yield from policy.sources
             for settings in policy.sandboxes:
                 yield from self._listed(settings, cwd)
-            for hook in policy.hooks:
-                yield from _of_hook(hook, cwd, self._env.env)
+            yield from _code_of(policy, cwd, self._env.env)
         for team, cwd in list(self._teams.items()):
             yield from programs_of(team, cwd, self._env.env)
             for agent in _agents(team):
@@ -123,44 +123,27 @@ def programs_of(team: Team, cwd: str, env: Mapping[str, str]) -> Iterator[str]:
     """Yield the files that a team was loaded from, and those that it runs."""
     yield from team.sources
     for agent in _agents(team):
-        for hook in agent.hooks:
-            yield from _of_hook(hook, cwd, env)
-        variables = {**env, "MM_CONFIG_DIR": os.path.dirname(agent.file or cwd)}
-        for server in agent.mcp_servers:
-            if server.command:
-                folder = os.path.dirname(server.origin.file) if server.origin else cwd
-                own = {**variables, "MM_CONFIG_DIR": folder}
-                yield from _scripts([server.command, *server.args], cwd, own, server.sandbox)
-        for callee in agent.callees.values():
-            if callee.command:
-                yield from _scripts(callee.command, callee.cwd or cwd, variables, callee.sandbox)
-        if agent.model and agent.model.api_key_command:
-            yield from _scripts(agent.model.api_key_command, cwd, variables, False)
+        yield from _code_of(agent, cwd, env)
 
 
-def _of_hook(hook: Hook, cwd: str, env: Mapping[str, str]) -> Iterator[str]:
-    yield from (os.path.join(cwd, folder) for folder in (*hook.read, *hook.write))
-    files = [hook.module.path] if hook.module else []
-    if hook.python and hook.python.file.endswith(".py"):
-        files.append(hook.python.file)
-    if hook.command:
-        variables = {**env, "MM_CONFIG_DIR": os.path.dirname(hook.origin.file), "PWD": cwd}
-        command: str | list[str] = hook.command
-        if claude := hook.claude:
-            variables["CLAUDE_PROJECT_DIR"] = claude.project_dir or cwd
-            variables["CLAUDE_PLUGIN_ROOT"] = claude.plugin_root or ""
-            command = hook.command if claude.args is None else [hook.command, *claude.args]
-        files += _scripts(command, cwd, variables, hook.sandbox)
-    for file in files:
+def _code_of(guards: Agent | Policy, cwd: str, env: Mapping[str, str]) -> Iterator[str]:
+    hook_files = []
+    for hook in guards.hooks:
+        yield from (os.path.join(cwd, folder) for folder in (*hook.read, *hook.write))
+        if hook.module:
+            hook_files.append(hook.module.path)
+        if hook.python and hook.python.file.endswith(".py"):
+            hook_files.append(hook.python.file)
+    for program in programs(guards, cwd, env):
+        for script in scripts_named(program):
+            if program.sandboxed and is_in_dependency_folder(script, cwd):
+                continue  # commands must be able to install it
+            if program.is_hook:
+                hook_files.append(script)
+            else:
+                yield script
+    for file in hook_files:
         yield file
         folder = os.path.dirname(os.path.realpath(file))
         if not is_within(folder, cwd):  # or the agent could do no work at all
             yield folder
-
-
-def _scripts(
-    command: str | Sequence[str], cwd: str, variables: Mapping[str, str], inside: bool
-) -> list[str]:
-    """A program that runs inside is there to use the project's files and dependencies."""
-    named = scripts_named(command, cwd, variables, operands=not inside)
-    return [path for path in named if not (inside and is_in_dependency_folder(path, cwd))]

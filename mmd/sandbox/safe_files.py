@@ -154,13 +154,13 @@ def remove_file(root: str, relative: str) -> None:
         os.unlink(name, dir_fd=folder)
 
 
-def set_aside(path: str) -> tuple[str, str]:
-    """Rename a file, or else the first link on the way to it. Return the old and new paths."""
+def set_aside(path: str) -> str:
+    """Rename a file, or else the first link on the way to it. Return the new path."""
     links = [folder for folder in parents(path) if os.path.islink(folder)]
     old = links[-1] if links else path
     parent, name = os.path.split(old)
     with open_folder("/", parent) as folder:
-        return old, os.path.join(parent, _rename_aside(folder, name))
+        return os.path.join(parent, _rename_aside(folder, name))
 
 
 def _mode(folder: int, name: str) -> int:

@@ -191,6 +191,10 @@ class Sandbox:
     def is_secret(self, path: str) -> bool:
         return self.shared.locator.is_secret(path)
 
+    def denied_but_readable(self) -> list[str]:
+        """Return the files that `deny` rules on `read` match, and that commands can still read."""
+        return self._planner.denied_but_tracked()
+
     def is_changeable(self, path: str) -> bool:
         """Return whether some command could change a real path."""
         roots = self.bounds.untrusted

@@ -27,15 +27,18 @@ class Repository(NamedTuple):
         files = [f"{self.common_dir}/config", f"{self.git_dir}/config.worktree"]
         return config.with_includes(files, home)
 
+    def worktree_pointers(self) -> list[str]:
+        return [f"{worktree.work_tree}/.git" for worktree in _worktrees(self.common_dir)]
+
     def controls(self, home: str) -> Iterator[str]:
         """Yield the paths, present or not, through which git can be made to run a program."""
         for git_dir in _with_modules(self.common_dir, _MAX_MODULE_DEPTH):
             for name in ("config", "config.worktree", "commondir"):
                 yield f"{git_dir}/{name}"
             yield from _with_links(f"{git_dir}/hooks")
-            for worktree in _subfolders(f"{git_dir}/worktrees"):
+            for worktree in _worktrees(git_dir):
                 for name in ("config.worktree", "commondir", "gitdir"):
-                    yield f"{worktree}/{name}"
+                    yield f"{worktree.git_dir}/{name}"
         # With its own HEAD, the work tree would pass for a bare repository.
         yield f"{self.work_tree}/HEAD"
         for file, entries in self.settings(home):
@@ -66,6 +69,14 @@ def open_repository(work_tree: str) -> Repository | None:
     if is_within(work_tree, git_dir) or (own_tree and _follow(git_dir, own_tree) == work_tree):
         return Repository(work_tree, git_dir, git_dir)
     return None
+
+
+def _worktrees(common_dir: str) -> Iterator[Repository]:
+    """Yield the linked worktrees that exist, and that point back."""
+    for git_dir in _subfolders(f"{common_dir}/worktrees"):
+        work_tree = os.path.dirname(_follow(git_dir, read_text(f"{git_dir}/gitdir")))
+        if (repository := open_repository(work_tree)) and repository.git_dir == git_dir:
+            yield repository
 
 
 def _follow(folder: str, pointer: str) -> str:
