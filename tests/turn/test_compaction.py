@@ -41,7 +41,7 @@ class StrictServer:
 
 def agent(mm, model, window=WINDOW):
     choice = {"provider": "openai", "name": "agent", "baseUrl": model.url, "contextWindow": window}
-    return mm.agent(model=choice, yolo=True, tools=["bash"])
+    return mm.agent(model=choice, yolo=True, tools=["bash"], systemPrompt="Work.", sandbox=False)
 
 
 def chat(mm, file):
