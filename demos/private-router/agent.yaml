@@ -3,6 +3,7 @@ model: local
 systemPrompt: >-
   Answer greetings and simple questions yourself.
   For a hard or technical question, call ask_agent with agent "expert".
+include: ["mm:secrets"]
 tools: []
 allow: [ask_agent(expert)]
 limits: {relays: 3}
@@ -17,7 +18,7 @@ hooks:
   preAsk:
     - wasm: ../wasm-hooks/hooks/secret_filter.wasm
       config:
-        prefixes: [acme_] # your own tokens, besides the common formats
+        prefixes: [acme_] # your own tokens, which mm:secrets cannot know
       inherit: true
 
 hookTests:

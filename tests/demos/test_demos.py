@@ -52,7 +52,6 @@ def test_the_other_guarded_agents_pass_their_cases(mm, file):
     mm.ctl("hook", "test", f"demos/{file}", status=0)
 
 
-@pytest.mark.timeout(600)  # every case of the scripts starts two interpreters
 @pytest.mark.parametrize(("demo", "kind"), [("hooks", "py"), ("wasm-hooks", "wasm")])
 def test_the_three_guards(mm, model, demo, kind):
     model.say(call("bash", command="git push --force"), "I could not.")
@@ -92,7 +91,7 @@ def test_the_go_guard(mm, model):
     mm.cwd /= "demos/wasm-hooks"
     run_readme(mm, "wasm-hooks", -1)
     agent = mm.write("go.yaml", examples(DEMOS / "wasm-hooks/README.md", "yaml")[0])
-    model.say(call("bash", command="echo git push -f"), call("bash", command="echo ok"), "Done.")
+    model.say(call("bash", command="git push -f"), call("bash", command="echo ok"), "Done.")
     mm.run(agent, "--yolo", "-p", "Go.", status=0)
     refused, passed = model.requests[-1].contents("tool")
     assert (

@@ -8,7 +8,7 @@ import time
 from secret_filter import mask
 
 
-def main() -> None:
+def main():
     """Record who called what. Outputs, file contents, questions and answers stay out."""
     event = json.load(sys.stdin.buffer)
     tool, ask = event.get("tool", {}), event.get("ask", {})

@@ -5,15 +5,15 @@ const std = @import("std");
 const wasi = std.os.wasi;
 const hook = @import("hook.zig");
 const secrets = @import("secrets.zig");
-const t = @import("text.zig");
+const Text = hook.Text;
 
 /// A tool's argument, kept if it is a string: other tools may use the same names for anything.
 const Argument = struct {
-    text: ?t.Text = null,
+    text: ?Text = null,
 
     pub fn jsonParse(allocator: std.mem.Allocator, source: anytype, options: std.json.ParseOptions) !Argument {
         if (try source.peekNextTokenType() == .string)
-            return .{ .text = try std.json.innerParse(t.Text, allocator, source, options) };
+            return .{ .text = try std.json.innerParse(Text, allocator, source, options) };
         try source.skipValue();
         return .{};
     }
@@ -21,7 +21,7 @@ const Argument = struct {
 
 /// A number, copied as it was written.
 const Number = struct {
-    digits: t.Text,
+    digits: Text,
 
     pub fn jsonParse(allocator: std.mem.Allocator, source: anytype, _: std.json.ParseOptions) !Number {
         return switch (try source.nextAlloc(allocator, .alloc_always)) {
@@ -36,12 +36,12 @@ const Number = struct {
 };
 
 const Event = struct {
-    event: t.Text,
-    sessionId: t.Text,
-    agent: t.Text,
-    tool: struct { name: ?t.Text = null, input: struct { command: Argument = .{}, path: Argument = .{} } = .{} } = .{},
-    ask: struct { agent: ?t.Text = null, via: ?t.Text = null } = .{},
-    @"error": ?t.Text = null,
+    event: Text,
+    sessionId: Text,
+    agent: Text,
+    tool: struct { name: ?Text = null, input: struct { command: Argument = .{}, path: Argument = .{} } = .{} } = .{},
+    ask: struct { agent: ?Text = null, via: ?Text = null } = .{},
+    @"error": ?Text = null,
     durationMs: ?Number = null,
     config: secrets.Config = .{},
 };
@@ -76,13 +76,13 @@ fn openLog() !wasi.fd_t {
 }
 
 /// Granted folders are open already, on the descriptors that follow stderr.
-fn grantedFolder(comptime wanted: t.Text) !wasi.fd_t {
+fn grantedFolder(comptime wanted: Text) !wasi.fd_t {
     var fd: wasi.fd_t = 3;
     var stat: wasi.prestat_t = undefined;
     while (wasi.fd_prestat_get(fd, &stat) == .SUCCESS) : (fd += 1) {
         var name: [wanted.len]u8 = undefined;
         if (stat.u.dir.pr_name_len != name.len) continue;
-        if (wasi.fd_prestat_dir_name(fd, &name, name.len) == .SUCCESS and t.is(&name, wanted)) return fd;
+        if (wasi.fd_prestat_dir_name(fd, &name, name.len) == .SUCCESS and std.mem.eql(u8, &name, wanted)) return fd;
     }
     return error.LogsFolderNotGranted;
 }

@@ -4,6 +4,8 @@
 const std = @import("std");
 const wasi = std.os.wasi;
 
+pub const Text = []const u8;
+
 /// An instance serves one event, so nothing needs freeing. A usual event fits the buffer,
 /// which spares it the cost of growing the memory.
 pub const memory = heap.allocator();

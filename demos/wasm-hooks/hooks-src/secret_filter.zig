@@ -1,12 +1,13 @@
-//! postToolCall and preAsk hook: replaces keys, tokens and passwords with [masked].
+//! postToolCall and preAsk hook: replaces tokens and passwords with [masked].
 
+const std = @import("std");
 const hook = @import("hook.zig");
 const secrets = @import("secrets.zig");
-const t = @import("text.zig");
+const Text = hook.Text;
 
 const Event = struct {
-    output: t.Text = "",
-    ask: struct { prompt: t.Text = "", transcript: t.Text = "" } = .{},
+    output: Text = "",
+    ask: struct { prompt: Text = "", transcript: Text = "" } = .{},
     config: secrets.Config = .{},
 };
 
@@ -23,7 +24,7 @@ fn filter(event: Event) !void {
     if (reply.output != null or reply.prompt != null or reply.transcript != null) try hook.reply(reply);
 }
 
-fn changed(text: t.Text, config: secrets.Config) !?t.Text {
+fn changed(text: Text, config: secrets.Config) !?Text {
     const masked = try secrets.mask(text, config);
-    return if (t.is(masked, text)) null else masked;
+    return if (std.mem.eql(u8, masked, text)) null else masked;
 }

@@ -1,27 +1,19 @@
 // A preToolCall hook for bash that refuses force-pushes.
-//
-// It looks at words and knows nothing of quoting, which keeps it short enough to start
-// from. bash_guard.zig reads a line as a shell does.
 package main
 
 import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path"
+	"slices"
 	"strings"
 )
 
 const denial = `{"action":"deny","reason":"Force-pushing is not allowed. Push a new commit or a new branch."}`
 
+// mm has parsed the line: Commands has the words of every command in it.
 type event struct {
-	Tool struct {
-		Input struct{ Command string }
-	}
-}
-
-func endsCommand(r rune) bool {
-	return strings.ContainsRune(";&|()`\n", r)
+	Commands [][]string
 }
 
 // forces reports whether an argument of git push lets it overwrite history.
@@ -32,17 +24,8 @@ func forces(arg string) bool {
 	return strings.HasPrefix(arg, "+") || strings.HasPrefix(arg, "-") && strings.Contains(arg, "f")
 }
 
-func isForcePush(command string) bool {
-	git, push := false, false
-	for _, word := range strings.Fields(command) {
-		word = strings.Trim(word, `"'`)
-		if push && forces(word) {
-			return true
-		}
-		push = push || git && word == "push"
-		git = git || path.Base(word) == "git"
-	}
-	return false
+func isForcePush(command []string) bool {
+	return command[0] == "git" && slices.Contains(command, "push") && slices.ContainsFunc(command, forces)
 }
 
 func main() {
@@ -51,10 +34,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "cannot read the event:", err)
 		os.Exit(1)
 	}
-	for _, command := range strings.FieldsFunc(call.Tool.Input.Command, endsCommand) {
-		if isForcePush(command) {
-			fmt.Println(denial)
-			return
-		}
+	if slices.ContainsFunc(call.Commands, isForcePush) {
+		fmt.Println(denial)
 	}
 }
