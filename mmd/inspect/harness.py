@@ -25,8 +25,9 @@ from mmd.messages import Json
 from mmd.paths import relative_to
 from mmd.policy.decision import Permissions
 from mmd.processes import ProcessEnv, Scope
+from mmd.sandbox.bounds import absolute
+from mmd.sandbox.project import home_of
 from mmd.session.services import Services
-from mmd.tools.paths import resolve
 from mmd.tools.toolbox import check_arguments
 
 _DIRECTORIES_CACHED = 16
@@ -143,8 +144,9 @@ class _Watcher(Supervisor):
         tool = self._payload["tool"]
         written = tool["input"].get("path")
         if tool["name"] in FILE_TOOLS and isinstance(written, str):
-            with suppress(ToolError):
-                self._payload["path"] = resolve(written, self._env)
+            with suppress(ValueError):  # a NUL, which the tool would refuse
+                path = absolute(written, self._env.cwd, home_of(self._env.env))
+                self._payload["path"] = os.path.realpath(path)
 
 
 def _moved(payload: Json, folder: str) -> Json:
