@@ -86,7 +86,7 @@ class AsyncSession(BaseSession[Verdict | Awaitable[Verdict]]):
         if not self._needs_opening():
             return
         conversation = await asyncio.to_thread(self._connect)
-        taken = socket.socket(fileno=conversation.connection.socket.detach())
+        taken = socket.socket(fileno=conversation.connection.hand_over().detach())
         self._transport, self._receiver = await asyncio.get_running_loop().create_unix_connection(
             lambda: _Receiver(conversation.connection), sock=taken
         )

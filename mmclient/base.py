@@ -70,6 +70,7 @@ class BaseSession(Generic[_Reply]):
         self._is_asking = False
         self._format = EventFormat()
         self._sent: deque[Json] = deque()
+        self._notices: list[str] = []
         self._lock = threading.RLock()
         """Keeps `steer` and `cancel`, from any thread, apart from a turn's start and end."""
 
@@ -81,7 +82,7 @@ class BaseSession(Generic[_Reply]):
     def steer(self, text: str) -> bool:
         """Send the running turn a correction. Return False if no turn is running."""
         with self._lock:
-            if not (self._opened and self._opened.has_turn):
+            if self._is_closed or not (self._opened and self._opened.has_turn):
                 return False
             self._opened.steer(text)
             return True
@@ -106,7 +107,7 @@ class BaseSession(Generic[_Reply]):
     def _connect(self) -> Conversation:
         """Open the session, starting the daemon if need be. This blocks."""
         conversation = Conversation(
-            self._hello, self._sent.append, cwd=self._cwd, env=self._env, resume=self._resume
+            self._hello, self._on_event, cwd=self._cwd, env=self._env, resume=self._resume
         )
         try:
             conversation.open()
@@ -114,6 +115,11 @@ class BaseSession(Generic[_Reply]):
             conversation.connection.close()
             raise
         return conversation
+
+    def _on_event(self, event: Json) -> None:
+        self._sent.append(event)
+        if event["type"] == "notice":
+            self._notices.append(event["text"])
 
     def _claim(self) -> None:
         with self._lock:
@@ -133,6 +139,7 @@ class BaseSession(Generic[_Reply]):
             if self._conversation.has_turn:  # it was left unread, and has ended since
                 self._conversation.result()
                 self._sent.clear()
+                self._notices.clear()
             self._conversation.ask(question, attachments=paths, literal=literal)
 
     def _next(self, *, with_events: bool) -> Event | Json | None:
@@ -145,7 +152,9 @@ class BaseSession(Generic[_Reply]):
                 return read_event(event)
         with self._lock:
             if not conversation.is_busy:
-                return Done(read_result(conversation.result()))
+                result = conversation.result() | {"notices": self._notices}
+                self._notices = []
+                return Done(read_result(result))
         requests = conversation.connection.requests
         return requests[0] if requests else None
 

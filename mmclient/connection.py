@@ -28,13 +28,13 @@ _RETRY_SECONDS = (0.01, 0.05, 0.2, 0.5)
 class Connection:
     """Requests are numbered, so that several can be under way: `send`, then `wait`.
 
-    It blocks on its socket. An event loop can take the socket over: see `transmit` and `feed`.
+    It blocks on its socket. For an event loop, see `hand_over`, `transmit` and `feed`.
     """
 
     def __init__(
         self, socket: _socket.socket, path: str, on_notification: "Listener | None"
     ) -> None:
-        socket.settimeout(_SILENCE_SECONDS)
+        _limit_waits(socket, _SILENCE_SECONDS)
         self.socket = socket
         self.on_notification = on_notification
         self.transmit: Callable[[bytes], object] | None = None
@@ -85,7 +85,7 @@ class Connection:
         """Read once, and handle each message that is now whole. Give up after a short silence."""
         try:
             data = self.socket.recv(READ_BYTES)
-        except TimeoutError:
+        except BlockingIOError:
             self._explain_silence()
             return
         except ConnectionError:
@@ -118,6 +118,11 @@ class Connection:
         if suspension and suspension != self._last_suspension:
             self.notice(suspension)
         self._last_suspension = suspension
+
+    def hand_over(self) -> _socket.socket:
+        """Return the socket, for a caller that reads and writes it by itself from now on."""
+        _limit_waits(self.socket, 0)
+        return self.socket
 
     def close(self) -> None:
         self.socket.close()
@@ -156,7 +161,7 @@ class Connection:
         while rest:
             try:
                 rest = rest[self.socket.send(rest, _socket.MSG_NOSIGNAL) :]
-            except TimeoutError:
+            except BlockingIOError:
                 self._explain_silence()
             except ConnectionError:
                 return  # The next read reports it, after whatever the daemon said last.
@@ -253,6 +258,17 @@ def _greet(
     raise Disconnected
 
 
+def _limit_waits(socket: _socket.socket, seconds: int) -> None:
+    """Have a read or write raise `BlockingIOError` after this long. Zero means never.
+
+    `settimeout` would cost a system call each time, and raises what a caller's alarm raises too.
+    """
+    timeval = memoryview(bytearray(16)).cast("l")
+    timeval[0] = seconds
+    for option in (_socket.SO_RCVTIMEO, _socket.SO_SNDTIMEO):
+        socket.setsockopt(_socket.SOL_SOCKET, option, timeval.tobytes())
+
+
 def _is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="replace").decode() == text
 
@@ -277,6 +293,7 @@ def _check_version(daemon: "Json", connection: Connection) -> None:
 def _dial(path: str) -> _socket.socket | None:
     """Return a socket to this user's daemon, or None if nothing listens."""
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    socket.setblocking(True)  # whatever default a program has set
     try:
         platform.use_socket_path(socket.connect, path)
     except OSError as error:

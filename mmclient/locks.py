@@ -60,16 +60,11 @@ def private_socket_path(env: "Mapping[str, str]", process: object) -> str:
 
 def private_socket_paths(env: "Mapping[str, str]") -> list[str]:
     """Return the sockets of the private daemons that run beside this environment's daemon."""
+    folder = contract.state_dir(env)
+    names = os.listdir(folder) if os.path.isdir(folder) else []
     prefix = _private_prefix(env)
-    try:
-        paths = [
-            each.path
-            for each in os.scandir(contract.state_dir(env))
-            if each.name.startswith(prefix)
-        ]
-    except FileNotFoundError:
-        return []
-    return list(filter(daemon_exists, paths))
+    sockets = [name for name in names if name.startswith(prefix) and name.endswith(".sock")]
+    return list(filter(daemon_exists, (os.path.join(folder, name) for name in sockets)))
 
 
 def _private_prefix(env: "Mapping[str, str]") -> str:

@@ -1,7 +1,5 @@
 """Shows text from models, hooks and files without letting it act on the terminal."""
 
-import os
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -33,23 +31,3 @@ def hook_list(runs: "Iterable[Mapping[str, Any]]") -> list[str]:
         )
         for n, run in shown
     ]
-
-
-def write(descriptor: int, data: bytes) -> None:
-    """Write all of `data`, unbuffered."""
-    rest = memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(descriptor, rest) :]
-        except BlockingIOError:  # Some parent processes leave a shared pipe non-blocking.
-            import select
-
-            select.select([], [descriptor], [])
-
-
-def warn(message: str) -> None:
-    """Write a line to stderr, if anybody is still reading it."""
-    try:
-        write(2, f"{inert(message)}\n".encode())
-    except OSError:
-        return

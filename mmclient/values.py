@@ -107,6 +107,7 @@ class Result:
     calls: int
     usage: Usage | None
     hooks: list[HookRun]
+    notices: list[str]
     unsent: list[str]
     """The text given to `steer` that the model never got."""
 
@@ -161,8 +162,7 @@ def read_result(sent: Json) -> Result:
     result["answer"] = result["answer"] or ""
     result["usage"] = result["usage"] and _read(Usage, result["usage"])
     result["hooks"] = [_read(HookRun, run) for run in result["hooks"]]
-    result["unsent"] = sent["unsent"]
-    return _read(Result, result)
+    return _read(Result, sent | result)
 
 
 def read_approval(params: Json) -> Approval:

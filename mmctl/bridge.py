@@ -15,8 +15,7 @@ from mmctl.stdio import write
 
 
 def bridge(arguments: Arguments) -> int:
-    socket = connect(hello_for(arguments), Notices().on_notification).socket
-    socket.settimeout(None)
+    socket = connect(hello_for(arguments), Notices().on_notification).hand_over()
     stdin_ended = threading.Event()
     threading.Thread(target=_forward_stdin, args=(socket, stdin_ended), daemon=True).start()
     with suppress(ConnectionResetError):

@@ -92,7 +92,8 @@ def test_the_callback_decides_on_each_call(mm, model, session_of):
         session.ask("Go.")
     model.say(call("bash", command="touch nobody"), "I could not.")
     with session_of(mm.agent()) as session:
-        assert session.ask("Go.").status == 4
+        result = session.ask("Go.")
+    assert (result.status, "touch nobody" in "".join(result.notices)) == (4, True)
     assert [name for name in ("yes", "no", "nobody") if (mm.cwd / name).exists()] == ["yes"]
 
 
@@ -160,6 +161,26 @@ def test_another_thread_can_cancel_but_not_ask(mm, model):
         assert asking.exception().status == 130
     with pytest.raises(mmclient.Failure, match="closed"):
         session.ask("Hi.")
+
+
+def test_a_programs_own_alarm_reaches_it(mm, model):
+    model.say(held := Held())
+    program = f"""
+        import mmclient, signal
+
+        def give_up(*_):
+            raise TimeoutError
+
+        signal.signal(signal.SIGALRM, give_up)
+        try:
+            mmclient.Session({mm.agent()!r}).ask("Think.")
+        except TimeoutError:
+            print("gave up")
+    """
+    process = mm.spawn(sys.executable, mm.write("program.py", program))
+    wait_until(held.arrived.is_set)
+    process.send_signal(signal.SIGALRM)
+    assert process.communicate() == ("gave up\n", "")
 
 
 def test_many_threads_start_one_daemon_and_get_their_own_answers(mm, model):
