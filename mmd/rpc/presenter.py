@@ -53,6 +53,7 @@ class Presenter:
         """`is_mm` is whether the client is an mm that has this one as a callee."""
         self._peer = peer
         self._hello = hello
+        self.streams = hello.stream
         self._reads_meta = hello.events or is_mm
         self.can_read, self.can_write = files.read_text_file, files.write_text_file
         self._session_id: str | None = None
@@ -101,20 +102,16 @@ class Presenter:
         await self._peer.drain()
         await asyncio.sleep(0)
 
-    @property
-    def streams(self) -> bool:
-        return self._hello.stream
-
     def emit(self, event: Event) -> None:
         hello = self._hello
         if isinstance(event, CallEnded) and event.refused and not hello.events:
             event = msgspec.structs.replace(event, output="")
         if hello.events and not isinstance(event, AcpEvent):
-            if hello.stream or isinstance(event, Notice | Progress):
+            if self.streams or isinstance(event, Notice | Progress):
                 self._peer.notify("_mm/event", event)
-        elif hello.stream and self._session_id:
+        elif self.streams and self._session_id:
             self._update(updates.of_event(event))
-        elif hello.stream:
+        elif self.streams:
             self._early.append(event)
 
     def _update(self, update: Json | None) -> None:

@@ -169,7 +169,9 @@ class SessionMethods:
         )
         if detach := request.extra("detach", bool):
             _require_detachable(runner)
+        stream = request.extra("stream", bool)
         turn = runner.prompt(read, request.extra("limits", Limits))
+        presenter.streams = self._connection.hello.stream if stream is None else stream
         if detach:
             await self._detach(request)
         return await self._respond(attachment, turn)
