@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from mmd.sandbox.project import Project
 from mmd.sandbox.safe_files import exists, is_within_any, resolve_all
 
 
-class Bounds(Struct, frozen=True):
+class Bounds(Struct, frozen=True, dict=True):
     """Every path is absolute, with links resolved."""
 
     project: Project | None
@@ -36,7 +37,7 @@ class Bounds(Struct, frozen=True):
     def ceilings(self) -> tuple[SandboxSettings, ...]:
         return (*self.policies, *self.callers)
 
-    @property
+    @cached_property
     def project_folders(self) -> tuple[str, ...]:
         return self.project.folders if self.project else ()
 
@@ -44,7 +45,7 @@ class Bounds(Struct, frozen=True):
     def writable(self) -> tuple[str, ...]:
         return self.write if self.read_only else (*self.project_folders, *self.write)
 
-    @property
+    @cached_property
     def untrusted(self) -> tuple[str, ...]:
         """Return the folders that some agent's commands can change, even if this one's can't."""
         return (*self.project_folders, *self.write)

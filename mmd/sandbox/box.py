@@ -109,6 +109,9 @@ class Box(Scope):
             raise ConnectionRefusedError("the sandbox gave another kind of socket")
         return made
 
+    def shared_memory_files(self) -> list[str]:
+        return os.listdir(f"/proc/{self._spawner_pid()}/root/dev/shm")
+
     async def wait_until_gone(self) -> None:
         """Wait, after `close`, until nothing that was in the box can act any more."""
         with suppress(TimeoutError):
@@ -177,6 +180,9 @@ class Box(Scope):
         child = self._children[command_id] = BoxChild(self, command_id, outputs)
         return child
 
+    def _spawner_pid(self) -> int:
+        return int(json.loads(os.pread(self._info, 4096, 0))["child-pid"])
+
     def _note_gone(self, spawner: int) -> None:
         self._loop.remove_reader(spawner)
         os.close(spawner)
@@ -197,8 +203,7 @@ class Box(Scope):
 
     def _handle(self, report: Report, descriptors: list[int]) -> None:
         if self._spawner is None:
-            info = json.loads(os.pread(self._info, 4096, 0))
-            self._spawner = platform.open_process(info["child-pid"])
+            self._spawner = platform.open_process(self._spawner_pid())
         if report.verb == b"exited":
             self.jobs = report.jobs
             if child := self._children.pop(report.id, None):
@@ -273,6 +278,7 @@ async def listen_inside(box: Box, host: str, port: int) -> socket.socket:
     listener = await box.make_socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     with ExitStack() as on_failure:
         on_failure.callback(listener.close)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind((host, port))
         listener.listen(socket.SOMAXCONN)
         on_failure.pop_all()

@@ -16,6 +16,7 @@ from mmd.sandbox.files import Locator
 from mmd.sandbox.hosts import Network
 from mmd.sandbox.keeper import BoxKeeper, Serve
 from mmd.sandbox.notes import Diagnosis, Note, Sample, about_hosts
+from mmd.sandbox.parking import Parking
 from mmd.sandbox.planner import Planner
 from mmd.sandbox.safe_files import shown
 from mmd.sandbox.settings import USUAL_PATHS
@@ -40,13 +41,12 @@ class Confinement:
         program: str,
         serve: Serve,
         notify: Callable[[str], None],
-        unused_boxes: set[object],
+        parking: Parking,
     ) -> None:
-        """`unused_boxes` holds those of the daemon that were started ahead and have run nothing."""
         self.network = Network(planner.bounds, planner.env.env, notify)
-        self.keeper = BoxKeeper(planner, program, self.network, serve, self._tell)
-        self.keeper.on_release = lambda: unused_boxes.discard(self)
-        self._unused_boxes = unused_boxes
+        self.keeper = BoxKeeper(planner, program, self.network, serve, self._tell, parking)
+        self.keeper.on_release = lambda: parking.unused.discard(self)
+        self._unused_boxes = parking.unused
         self._planner = planner
         self._locator = locator
         self._notify = notify

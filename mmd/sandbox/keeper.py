@@ -15,10 +15,11 @@ from mmd.sandbox.box import SPAWNER_LINKS, Box, wait_until_started
 from mmd.sandbox.hosts import Network
 from mmd.sandbox.layout import Layout
 from mmd.sandbox.notes import Note
+from mmd.sandbox.parking import Parked, Parking
 from mmd.sandbox.planner import Planner
 from mmd.sandbox.safe_files import put_link
 from mmd.sandbox.shell import Command, Shell
-from mmd.sandbox.storage import make_private_folder
+from mmd.sandbox.storage import Scratch, make_private_folder
 from mmd.sandbox.variables import PROXY_PORT, SOCKET_NAME, inside_env
 
 IDLE_SECONDS = 30
@@ -39,13 +40,17 @@ class BoxKeeper:
         network: Network,
         serve: Serve,
         tell: Callable[[Note], None],
+        parking: Parking,
     ) -> None:
         self._planner = planner
         self._program = program
         self._network = network
         self._serve = serve
         self._tell = tell
+        self._parking = parking
         self._box: Box | None = None
+        self._is_connected = False
+        """Whether the box has its settings, its socket and its proxy."""
         self._layout: Layout | None = None
         self._planned_version = -1
         """Of the protected files. -1 once the project must be searched again."""
@@ -167,16 +172,38 @@ class BoxKeeper:
 
     def close(self) -> None:
         self._closed = True
+        self.check()
+        self._park()
         self._release()
         self._clean_up()
+
+    @property
+    def _parking_key(self) -> object:
+        return self._planner.bounds, self._planner.env.attributes, self._program
+
+    def _park(self) -> None:
+        box, planner = self._box, self._planner
+        if not (box and box.alive and self._is_connected) or self._update or self._is_busy():
+            return
+        if self._parking.offer(Parked(self._parking_key, box, self.layout, planner.scratch)):
+            self._disconnect()
+            self._layout = None
+            planner.use_scratch(Scratch(planner.bounds))
+
+    def _unpark(self) -> None:
+        if not self._planner.scratch.created and (parked := self._parking.take(self._parking_key)):
+            self._box = parked.box
+            self._layout = parked.layout
+            self._planner.use_scratch(parked.scratch)
 
     def _is_busy(self) -> bool:
         box = self._box
         spares = int(bool(self._spare and self._spare.child.alive))
-        return bool(box and box.alive and (box.jobs or box.children > spares))
+        is_ours = box is not None and box.alive and self._is_connected
+        return bool(is_ours and box and (box.jobs or box.children > spares))
 
     def _is_fit(self) -> bool:
-        is_running = self._box is not None and self._box.alive
+        is_running = self._box is not None and self._box.alive and self._is_connected
         is_planned = self._planned_version == self._planner.protected.version
         return is_running and is_planned and self.layout.is_current()
 
@@ -184,7 +211,7 @@ class BoxKeeper:
         try:
             self.check()
             await self._plan()
-            if start and not self._box and not self._closed:
+            if start and not self._is_connected and not self._closed:
                 await self._start()
         except OSError as error:
             self._release()
@@ -199,6 +226,7 @@ class BoxKeeper:
             update.exception()  # whoever waited for it may have been cancelled
         if self._closed:
             self._release()
+            self._network.disconnect()
             self._clean_up()
         else:
             self._plan_release()
@@ -206,6 +234,7 @@ class BoxKeeper:
     async def _plan(self) -> None:
         if self._ending:
             await asyncio.wait([self._ending])
+        self._unpark()
         self._planner.scratch.create()
         self._planned_version = self._planner.protected.version
         facts: list[str] = []
@@ -231,12 +260,9 @@ class BoxKeeper:
         folders = planner.scratch.folders
         make_private_folder(folders.home)
         planner.settings.install(folders.home)
-        bubblewrap.make_mount_points(self.layout.view)
-        for name, target in SPAWNER_LINKS.items():
-            put_link(folders.own, name, target)
         if self._closed:
             return
-        box = self._box = Box(self._program, self.layout.view, planner.env)
+        box = self._box = self._box or self._new_box()
         box.on_exit = self._note_exit
         if self._env:
             self.start_spare_shell(self._env[0])
@@ -244,6 +270,13 @@ class BoxKeeper:
             self._stop_serving = await self._serve(_listen(os.path.join(folders.own, SOCKET_NAME)))
         listener = await wait_until_started(box, PROXY_PORT)
         await self._network.connect(box, listener, planner.settings.proxy)
+        self._is_connected = box is self._box
+
+    def _new_box(self) -> Box:
+        bubblewrap.make_mount_points(self.layout.view)
+        for name, target in SPAWNER_LINKS.items():
+            put_link(self._planner.scratch.folders.own, name, target)
+        return Box(self._program, self.layout.view, self._planner.env)
 
     def _note_exit(self) -> None:
         if self._box and not self._holds:
@@ -270,16 +303,20 @@ class BoxKeeper:
             return
         if cause and (box.jobs or self._is_busy()):
             self._tell(Note(_JOBS_LOST.format(cause), advice=_START_AGAIN))
+        self._disconnect()
+        box.close()
+        self._ending = asyncio.create_task(self._check_when_gone(box))
+        self.check()
+
+    def _disconnect(self) -> None:
         self._box = None
+        self._is_connected = False
         if self._idle_timer:
             self._idle_timer.cancel()
         if self._spare:
             self._spare.dismiss()
             self._spare = None
-        box.close()
         self._network.disconnect()
-        self._ending = asyncio.create_task(self._check_when_gone(box))
-        self.check()
 
     async def _check_when_gone(self, box: Box) -> None:
         await box.wait_until_gone()
@@ -300,6 +337,8 @@ class BoxKeeper:
 
 def _listen(path: str) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
+    with suppress(FileNotFoundError):
+        os.unlink(path)
     try:
         platform.use_socket_path(listener.bind, path)
         listener.listen()

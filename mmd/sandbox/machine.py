@@ -3,19 +3,17 @@
 import os
 import re
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from mmd.sandbox.safe_files import parents, read_text
+from mmd.sandbox.safe_files import change_mark, parents, read_text
 
 _SEARCH_DEPTHS = {"/etc": 8, "/usr/local/etc": 8, "/usr/etc": 8, "/opt": 3, "/usr/local": 1}
 _MAX_ENTRIES = 2000
 """For one folder's search, beyond which it goes no deeper."""
-_SEARCH_LASTS_SECONDS = 60
 _LISTENING_PORT = re.compile(r"^ *\d+: [0-9A-F]+:([0-9A-F]{4}) \S+ 0A ", re.MULTILINE)
-_SOCKET_PATH = re.compile(r"^(?:\S+ +){7}(/.*)$", re.MULTILINE)
+_SOCKET_PATH = re.compile(r"\d (/.*)")
 
 
 def is_for_root_only(path: str) -> bool:
@@ -31,12 +29,11 @@ def root_only_paths() -> tuple[str, ...]:
     """Return the system's settings that other users can't read. For them, the kernel refuses."""
     if os.geteuid() != 0:
         return ()
-    changes = tuple(os.stat(top).st_ctime_ns for top in _SEARCH_DEPTHS if os.path.isdir(top))
-    return _search_system(changes, int(time.monotonic() / _SEARCH_LASTS_SECONDS))
+    return _search_system(change_mark(_SEARCH_DEPTHS))
 
 
 @lru_cache(1)
-def _search_system(changes: tuple[int, ...], period: int) -> tuple[str, ...]:
+def _search_system(mark: object) -> tuple[str, ...]:
     return tuple(path for top, depth in _SEARCH_DEPTHS.items() for path in _search(top, depth))
 
 
@@ -52,7 +49,7 @@ def _search(top: str, depth: int) -> Iterator[str]:
             with suppress(OSError):
                 if _is_closed(entry.stat().st_mode):
                     yield entry.path
-                elif entry.is_dir() and (top != "/opt" or len(entries) < _MAX_ENTRIES):
+                elif entry.is_dir() and len(entries) < _MAX_ENTRIES:
                     folders.append(entry.path)
 
 
@@ -61,13 +58,19 @@ def _is_closed(mode: int) -> bool:
 
 
 def socket_paths() -> set[str]:
-    """Return the paths of this machine's open sockets. A read-only mount would let them connect."""
+    """Return the paths of this machine's open sockets, which a read-only mount leaves usable."""
     found = set()
     for path in set(_SOCKET_PATH.findall(read_text("/proc/net/unix"))):
         with suppress(OSError):
-            if stat.S_ISSOCK(os.stat(path).st_mode):
-                found.add(os.path.realpath(path))
+            status = os.stat(path)
+            if stat.S_ISSOCK(status.st_mode):
+                found.add(_real_path(path, status.st_ino))
     return found
+
+
+@lru_cache(1024)
+def _real_path(path: str, inode: int) -> str:
+    return os.path.realpath(path)
 
 
 def listening_ports() -> set[int]:

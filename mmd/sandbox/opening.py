@@ -19,6 +19,7 @@ from mmd.processes import ProcessEnv
 from mmd.sandbox.bounds import Bounds, narrow, under_policy
 from mmd.sandbox.confinement import Confinement
 from mmd.sandbox.files import Locator
+from mmd.sandbox.parking import Parking
 from mmd.sandbox.planner import Planner
 from mmd.sandbox.probe import NoSandbox, Probe, consent_path, find_bubblewrap
 from mmd.sandbox.programs import changes_to, trusted_folders
@@ -67,7 +68,7 @@ class Sandboxes:
     def __init__(self) -> None:
         self.serve_tree: ServeTree = _serve_nobody
         self._probe = Probe()
-        self._unused_boxes: set[object] = set()
+        self._parking = Parking()
         self._surveys = LruCache[object, Survey](_SURVEYS_REMEMBERED)
         self._programs = LruCache[object, str](_SEARCHES_REMEMBERED)
 
@@ -144,7 +145,7 @@ class Sandboxes:
         if program and project:
             serve = partial(self.serve_tree, shared)
             shared.confinement = Confinement(
-                planner, locator, program, serve, request.notify, self._unused_boxes
+                planner, locator, program, serve, request.notify, self._parking
             )
         return shared
 

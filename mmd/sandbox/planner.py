@@ -28,7 +28,7 @@ from mmd.sandbox.secrets import Activity, SecretFiles, is_tracked, repository_ar
 from mmd.sandbox.settings import UserSettings, without_credentials
 from mmd.sandbox.storage import Scratch
 from mmd.sandbox.survey import MAX_FOLDERS, Findings, Survey
-from mmd.sandbox.toolchains import SYSTEM_FOLDERS, installation, toolchain_paths
+from mmd.sandbox.toolchains import SYSTEM_FOLDERS, readable_paths
 from mmd.sandbox.view import OWN_FOLDER, READ, WRITE, Mount, View, build_view
 
 MAX_MOUNTS = 1000
@@ -71,6 +71,10 @@ class Planner:
             self._base = None
         return bool(new)
 
+    def use_scratch(self, scratch: Scratch) -> None:
+        self.scratch = scratch
+        self._base = None
+
     def base_view(self) -> View:
         """Return the view without the mounts of single protected and secret files."""
         if (view := self._base) is None:
@@ -78,7 +82,7 @@ class Planner:
             more = [*self._skills, *self.settings.readable]
             if repository := bounds.project and bounds.project.repository:
                 more += repository.worktree_pointers()  # or `git worktree prune` would drop them
-            readable = [*installation(), *toolchain_paths(env, bounds.home, bounds.untrusted, more)]
+            readable = readable_paths(env, bounds.home, bounds.untrusted, more)
             view = self._base = build_view(bounds, env, self.scratch.folders, readable)
         return view
 

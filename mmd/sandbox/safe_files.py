@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from mmd.paths import is_within
 
 MAX_LINKS = 40
 _FOLDER = platform.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+_MARK_LASTS_SECONDS = 60
 _SET_ASIDE_SUFFIX = ".set-aside"
 
 
@@ -68,6 +70,15 @@ def link_target(path: str) -> str | None:
 def exists(path: str) -> bool:
     """Return whether anything has this name, even a broken link."""
     return os.access(path, os.F_OK, follow_symlinks=False)
+
+
+def change_mark(paths: Iterable[str]) -> object:
+    """Return a cache key that differs once one of the paths has changed, and within a minute."""
+    changes = []
+    for path in paths:
+        with suppress(OSError):
+            changes.append(os.stat(path).st_ctime_ns)
+    return *changes, time.monotonic() // _MARK_LASTS_SECONDS
 
 
 def is_within_any(folders: Iterable[str], path: str) -> bool:

@@ -22,9 +22,8 @@ from mmd.sandbox.probe import Obstacle
 from mmd.sandbox.protected import programs_of
 from mmd.sandbox.safe_files import is_within_any, resolve_all
 from mmd.sandbox.shell import Command, Shell
+from mmd.sandbox.storage import LOGS
 from mmd.sandbox.view import OWN_FOLDER
-
-_LOGS = "logs"
 
 
 class Shared:
@@ -208,9 +207,9 @@ class Sandbox:
 
     def log_folder(self) -> Location:
         """Return a folder that commands can read and can't change. Raise `OSError`."""
-        real = os.path.join(self._planner.scratch.create().own, _LOGS)
+        real = os.path.join(self._planner.scratch.create().own, LOGS)
         os.makedirs(real, 0o700, exist_ok=True)
-        return Location(f"{OWN_FOLDER}/{_LOGS}" if self._confinement else real, real, inside=True)
+        return Location(f"{OWN_FOLDER}/{LOGS}" if self._confinement else real, real, inside=True)
 
     # Agent files, for an mm inside
 

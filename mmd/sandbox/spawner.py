@@ -100,6 +100,7 @@ class _Spawner:
             self._report(command_id, NOT_STARTED)
         else:
             self._running[pid] = command_id
+        posix.chdir("/")
 
     def _signal(self, command_id: int, number: int) -> None:
         for pid, running_id in self._running.items():

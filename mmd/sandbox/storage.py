@@ -16,6 +16,7 @@ from mmd.processes import DAEMON_MARK, remove_at_exit
 from mmd.sandbox.bounds import Bounds
 from mmd.sandbox.view import PrivateFolders
 
+LOGS = "logs"
 _NEW_FOLDER_SECONDS = 60
 _serials = itertools.count()
 
@@ -46,7 +47,7 @@ class Scratch:
     def __init__(self, bounds: Bounds) -> None:
         self._bounds = bounds
         self._name = f"{DAEMON_MARK}/{next(_serials)}"
-        self._created = False
+        self.created = False
 
     @cached_property
     def folders(self) -> PrivateFolders:
@@ -55,16 +56,16 @@ class Scratch:
 
     def create(self) -> PrivateFolders:
         """Make the folders that last for the session. Raise `OSError` if that fails."""
-        if not self._created:
+        if not self.created:
             _claim_daemon_folder()
             for folder in (self.folders.tmp, self.folders.own):
                 os.makedirs(folder, 0o700, exist_ok=True)
-            self._created = True
+            self.created = True
         return self.folders
 
     def remove(self) -> None:
-        if self._created:
-            self._created = False
+        if self.created:
+            self.created = False
             root = os.path.dirname(self.folders.tmp)
             asyncio.get_running_loop().run_in_executor(None, reaper.remove_tree, root)
 

@@ -5,12 +5,19 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 import mmclient
 import mmd
 from mmd.sandbox.project import holds_a_home
-from mmd.sandbox.safe_files import exists, is_within_any, parents, resolve_all
+from mmd.sandbox.safe_files import (
+    Resolved,
+    change_mark,
+    exists,
+    is_within_any,
+    parents,
+    resolve_all,
+)
 
 SYSTEM_FOLDERS = (
     *("/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"),
@@ -34,6 +41,7 @@ _SIGNS_OF_A_PREFIX = (
     *("pyvenv.cfg", "conda-meta", "lib/node_modules", "pkg/tool", "lib/rustlib", "Cellar"),
     *("lib/modules", "lib/jvm.cfg", "bin/m2.conf", "lib/pkgconfig", "libexec"),
 )
+_SEARCHES_REMEMBERED = 16
 _NEVER_WHOLE = (".local", ".cargo", ".config", ".cache", "share")
 _SHARED_FOLDERS = ("/tmp", "/var", "/var/tmp", "/run", "/home", "/mnt", "/media", "/dev", "/proc")
 
@@ -58,21 +66,34 @@ def search_path(env: Mapping[str, str]) -> list[str]:
     return env.get("PATH", os.defpath).split(os.pathsep)
 
 
-def toolchain_paths(
-    env: Mapping[str, str], home: str, untrusted: Sequence[str], more: Sequence[str] = ()
-) -> list[str]:
-    """Return what to show, as written. Nothing in an `untrusted` folder has a say in it."""
-    paths = [*filter(os.path.isabs, more), *(f"{home}/{folder}" for folder in _USUAL_FOLDERS)]
+def readable_paths(
+    env: Mapping[str, str], home: str, untrusted: tuple[str, ...], more: Sequence[str]
+) -> tuple[Resolved, ...]:
+    """Return the system, mm, the toolchains and `more`. No `untrusted` folder has a say in it."""
+    folders = tuple(dict.fromkeys(filter(os.path.isabs, search_path(env))))
+    named = tuple(filter(os.path.isabs, [*more, *(env.get(name, "") for name in _ROOT_VARIABLES)]))
+    return _search(folders, named, home, untrusted, change_mark((home, *folders, *named)))
+
+
+@lru_cache(_SEARCHES_REMEMBERED)
+def _search(
+    folders: Sequence[str], named: Sequence[str], home: str, untrusted: Sequence[str], mark: object
+) -> tuple[Resolved, ...]:
+    paths = [*named, *(f"{home}/{folder}" for folder in _USUAL_FOLDERS)]
     for pattern in _USUAL_PATTERNS:
         paths += glob.glob(f"{glob.escape(home)}/{pattern}")
-    paths += [env[name] for name in _ROOT_VARIABLES if os.path.isabs(env.get(name, ""))]
-    folders = dict.fromkeys(filter(os.path.isabs, search_path(env)))
     for folder in folders:
         for real, links in resolve_all([folder]):
             if not any(is_within_any(untrusted, path) for path in (real, *links)):
                 paths += [folder, *_needed_by(real)]
-    present = (path for path in dict.fromkeys(paths) if exists(path))
-    return [path for path in present if not _is_too_wide(os.path.realpath(path), home)]
+    found = list(resolve_all(filter(exists, [*SYSTEM_FOLDERS, *installation()])))
+    for each in resolve_all(filter(exists, dict.fromkeys(paths))):
+        found += [] if _is_too_wide(each.path, home) else [each]
+    return tuple(
+        each
+        for each in found
+        if exists(each.path) and not any(is_within_any(untrusted, link) for link in each.links)
+    )
 
 
 def _is_too_wide(path: str, home: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from mmclient import contract
 from mmd.paths import is_within
 from mmd.sandbox.bounds import Bounds
-from mmd.sandbox.safe_files import exists, is_within_any, parents, resolve_all
+from mmd.sandbox.safe_files import Resolved, exists, is_within_any, resolve_all
 from mmd.sandbox.toolchains import SYSTEM_FOLDERS
 
 TMP = "/tmp"
@@ -39,7 +39,7 @@ class Mount(NamedTuple):
 
 READ = Mount("read")
 WRITE = Mount("write")
-_NOTHING = ("/", Mount("empty"))
+_NOTHING = Mount("empty")
 
 
 class PrivateFolders(NamedTuple):
@@ -55,12 +55,12 @@ class View(dict[str, Mount]):
 
     def at(self, path: str) -> tuple[str, Mount]:
         """Return the mount that decides what is found at `path`, with its own path."""
-        if path in self:
-            return path, self[path]
-        return self.above(path)
+        while path and path not in self:
+            path = path.rpartition("/")[0]
+        return (path, self[path]) if path else ("/", self.get("/", _NOTHING))
 
     def above(self, path: str) -> tuple[str, Mount]:
-        return next(((each, self[each]) for each in parents(path) if each in self), _NOTHING)
+        return ("/", _NOTHING) if path == "/" else self.at(path.rpartition("/")[0])
 
     def in_order(self) -> list[tuple[str, Mount]]:
         """Return the mounts, each after those that it lies in."""
@@ -91,16 +91,15 @@ def daemon_paths(env: Mapping[str, str]) -> list[str]:
 
 
 def build_view(
-    bounds: Bounds, env: Mapping[str, str], folders: PrivateFolders, readable: Iterable[str]
+    bounds: Bounds, env: Mapping[str, str], folders: PrivateFolders, readable: Iterable[Resolved]
 ) -> View:
     """Return the view before the protected and secret files are dealt with."""
     view = View()
     links = dict(bounds.links)
     wanted = dict.fromkeys(bounds.read, READ)
-    for path, followed in resolve_all(filter(exists, [*SYSTEM_FOLDERS, *readable])):
-        if exists(path) and not any(is_within_any(bounds.untrusted, link) for link in followed):
-            wanted[path] = READ
-            links |= followed
+    for path, followed in readable:
+        wanted[path] = READ
+        links |= followed
     for _, followed in resolve_all(filter(os.path.isabs, [env.get("HOME", "")])):
         links |= followed
     wanted |= dict.fromkeys(bounds.write, WRITE)
@@ -128,7 +127,7 @@ def _adds_something(view: View, path: str, mount: Mount, bounds: Bounds) -> bool
     around = view.at(path)[1]
     if around == WRITE:
         return mount == READ and path in bounds.project_folders
-    return exists(path) and around != mount
+    return around != mount and exists(path)
 
 
 def _close_project_parent(view: View, bounds: Bounds) -> None:

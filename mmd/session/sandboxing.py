@@ -18,6 +18,7 @@ async def open_sandbox(session: Session, setup: Setup) -> Sandbox:
         policy=setup.policy,
         env=session.process_env,
         notify=session.tree.notify,
+        notify_once=session.notify_once,
         deny=(*setup.policy.deny, *agent.deny, *parse_options(options.deny, "deny")),
         runs_unasked=options.yolo or agent.yolo or allows_bash,
         option_off=not options.sandbox,
