@@ -1,11 +1,9 @@
 """Questions about paths that need no file system."""
 
-import os
-
 
 def relative_to(folder: str, path: str) -> str | None:
     """Return the rest of `path` if it lies strictly inside `folder`. Both are resolved."""
-    prefix = os.path.join(folder, "")
+    prefix = folder if folder.endswith("/") else f"{folder}/"
     return path.removeprefix(prefix) if path.startswith(prefix) else None
 
 
