@@ -81,6 +81,9 @@ def _settings(agent: "Json") -> "Iterator[str]":
     if agent["withheld"]:
         yield _setting("withheld from commands", ", ".join(agent["withheld"]))
     yield _setting("policy", ", ".join(map(place, agent["policy"])))
+    for row in agent["sandbox"]:
+        indent = "" if row["key"] == "sandbox" else "  "
+        yield indent + _setting(row["key"], ", ".join(row["values"]), row["origin"])
 
 
 def _setting(label: str, value: str, origin: str | None = None) -> str:

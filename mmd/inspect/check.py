@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -20,22 +21,21 @@ from mmd.config.values import (
     Policy,
     Team,
 )
-from mmd.errors import ConfigError
+from mmd.errors import UsageError
 from mmd.events import Chain
 from mmd.hooks.chain import Guard, Owner, guards_in_force, matching
 from mmd.hooks.folders import can_open
 from mmd.inspect.harness import HookHarness
 from mmd.messages import Json
-from mmd.models.endpoint import key_variables
 from mmd.processes import Scope
+from mmd.sandbox import Sandbox
 from mmd.session.budget import with_defaults
 from mmd.session.model_choice import FALLBACK_MODEL, choose_model
-from mmd.tools.environment import CommandEnvironment, keys_of
 
 MAX_AGENTS = 500
-"""Files that all ask each other have very many paths. This also bounds the walk's recursion."""
+"""Files that all ask each other have very many paths."""
 
-_CUT_SHORT = f"only {MAX_AGENTS} agents are listed"
+_MAX_NAMED_FILES = 10
 _BEYOND_HOOKS = "its own tools are beyond mm's hooks; only preAsk and postAsk guard it"
 
 
@@ -47,54 +47,76 @@ class _Level(Struct, frozen=True):
     guards: Sequence[Guard]
     model: ModelChoice
     model_origin: str | None
+    sandbox: Sandbox
 
 
 async def survey(harness: HookHarness, team: Team) -> list[Json]:
-    """Return a row for each agent, callers first. Raises `ConfigError` for the top one."""
+    """Return a row for each agent, callers first. Raises `UsageError` for the top one."""
     policy = await harness.policy_for(team.top)
     await harness.prepare(policy)
-    walk = _Walk(harness, team, policy)
-    await walk.visit(team.top, (team.top.name,), ())
+    with ExitStack() as opened:
+        walk = _Walk(harness, team, policy, opened)
+        await walk.visit_all()
     walk.rows[0]["notices"] += policy.notices
     return walk.rows
 
 
 class _Walk:
-    def __init__(self, harness: HookHarness, team: Team, policy: Policy) -> None:
+    def __init__(self, harness: HookHarness, team: Team, policy: Policy, opened: ExitStack) -> None:
         self._harness = harness
         self._env = harness.process_env
         self._team = team
         self._policy = policy
+        self._opened = opened
         self.rows: list[Json] = []
 
-    async def visit(self, agent: Agent, chain: Chain, callers: Sequence[_Level]) -> None:
+    async def visit_all(self) -> None:
+        top = self._team.top
+        pending = await self._visit(top, (top.name,), ())
+        while pending and len(self.rows) < MAX_AGENTS:
+            callee, callers = pending.pop()
+            chain = (*callers[-1].chain, callee.name)
+            if callee.path is None:
+                self.rows.append(_row(chain, None) | _describe_program(callee))
+                continue
+            try:
+                pending += await self._visit(self._team.member(callee.path), chain, callers)
+            except UsageError as error:
+                self.rows.append(_row(chain, callee.path) | {"error": str(error)})
+        if pending:
+            self.rows[0]["notices"].append(f"only {MAX_AGENTS} agents are listed")
+
+    async def _visit(
+        self, agent: Agent, chain: Chain, callers: Sequence[_Level]
+    ) -> list[tuple[Callee, Sequence[_Level]]]:
+        """Add an agent's row. Return its callees, the last one first, each with its callers."""
         await self._harness.prepare(agent)
-        level = await self._level(agent, chain, callers[-1] if callers else None)
+        notices: list[str] = []
+        level = await self._level(agent, chain, callers[-1] if callers else None, notices.append)
+        self._opened.callback(level.sandbox.close)
+        notices += await _still_readable(level)
         row = _row(chain, agent.file) | self._describe(level, callers)
+        row["notices"] += notices
         self.rows.append(row)
         if any(caller.agent is agent for caller in callers):
             row["notices"].append("it is asked in a cycle, which limits.depth ends")
-            return
-        for callee in agent.callees.values():
-            below = (*chain, callee.name)
-            if len(self.rows) >= MAX_AGENTS:
-                if _CUT_SHORT not in self.rows[0]["notices"]:
-                    self.rows[0]["notices"].append(_CUT_SHORT)
-            elif callee.path is None:
-                self.rows.append(_row(below, None) | _describe_program(callee))
-            else:
-                try:
-                    await self.visit(self._team.member(callee.path), below, (*callers, level))
-                except ConfigError as error:
-                    self.rows.append(_row(below, callee.path) | {"error": str(error)})
+            return []
+        return [(callee, (*callers, level)) for callee in reversed(list(agent.callees.values()))]
 
-    async def _level(self, agent: Agent, chain: Chain, caller: _Level | None) -> _Level:
+    async def _level(
+        self, agent: Agent, chain: Chain, caller: _Level | None, notify: Callable[[str], None]
+    ) -> _Level:
         owner = Owner(agent, self._env, Scope(), asyncio.Lock())
         guards = guards_in_force(owner, caller.guards if caller else (), self._policy.hooks)
         if caller and not agent.model:
-            return _Level(agent, chain, guards, caller.model, caller.model_origin)
-        model = await choose_model(self._harness.services.loader, agent, self._env)
-        return _Level(agent, chain, guards, model, self._model_origin(agent, model))
+            model = caller.model
+            origin = caller.model_origin
+        else:
+            model = await choose_model(self._harness.services.loader, agent, self._env)
+            origin = self._model_origin(agent, model)
+        above = caller.sandbox if caller else None
+        sandbox = await self._harness.open_sandbox(self._team, agent, self._policy, notify, above)
+        return _Level(agent, chain, guards, model, origin, sandbox)
 
     def _model_origin(self, agent: Agent, model: ModelChoice) -> str | None:
         if agent.model:
@@ -105,9 +127,7 @@ class _Walk:
 
     def _describe(self, level: _Level, callers: Sequence[_Level]) -> Json:
         agent = level.agent
-        hidden = keys_of(self._team).union(
-            *(key_variables(each.model, self._env.env) for each in (*callers, level))
-        )
+        models = (each.model for each in (*callers, level))
         limits = agent.limits if callers else with_defaults(agent.limits)
         return {
             "model": str(level.model),
@@ -118,7 +138,8 @@ class _Walk:
             "rules": list(self._rules(agent, callers)),
             "limits": _set_fields(limits.within(self._policy.limits)),
             "passEnv": list(agent.pass_env),
-            "withheld": CommandEnvironment(self._env, hidden, agent.pass_env).withheld,
+            "withheld": self._harness.command_environment(self._team, agent, *models).withheld,
+            "sandbox": list(_describe_sandbox(level, callers)),
             "mcpServers": list(map(_describe_server, agent.mcp_servers)),
             "policy": list(self._policy.files),
             "hooks": [
@@ -144,6 +165,36 @@ class _Walk:
                             "inheritedFrom": inherited_from,
                             "policy": owner is self._policy,
                         }
+
+
+def _describe_sandbox(level: _Level, callers: Sequence[_Level]) -> Iterator[Json]:
+    """Yield the bounds in force. Each has the place of the nearest agent that sets its key."""
+    agents = [each.agent for each in (level, *reversed(callers))]
+    origins = [agent.sandbox.origins for agent in agents if agent.sandbox]
+    rows = level.sandbox.describe()
+    protect = [path for agent in agents if agent.sandbox for path in agent.sandbox.protect or ()]
+    if protect and level.sandbox.confined:
+        rows.append(("protect", protect))
+    for key, values in rows:
+        name = "readOnly" if key == "project" else key
+        origin = next((str(each[name]) for each in origins if name in each), None)
+        if key == "sandbox" and not level.sandbox.confined:
+            origin = next((agent.file for agent in agents if agent.sandbox is False), None)
+        yield {"key": key, "values": values, "origin": origin}
+
+
+async def _still_readable(level: _Level) -> list[str]:
+    """Name the files that a `deny` rule keeps from `read`, and that commands can read anyway."""
+    sandbox = level.sandbox
+    if "bash" not in level.agent.tools or not sandbox.shared.hidden:
+        return []
+    if not sandbox.confined:
+        return ["with no sandbox, commands can read the files that `deny` keeps from read"]
+    paths = await asyncio.to_thread(sandbox.denied_but_readable)
+    names = paths[:_MAX_NAMED_FILES]
+    if len(paths) > len(names):
+        names.append(f"{len(paths) - len(names)} more")
+    return [f"commands can still read {', '.join(names)}, since git tracks them"] if names else []
 
 
 def _missing_folders(guards: Sequence[Guard], cwd: str) -> list[str]:

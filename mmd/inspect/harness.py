@@ -4,8 +4,8 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from pathlib import PurePath
 
 from msgspec import Struct
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from mmd.cache import LruCache
 from mmd.config.rules_in_force import RulesInForce, rules_in_force
 from mmd.config.scripts import check_scripts
-from mmd.config.values import FILE_TOOLS, Agent, Hook, Policy
+from mmd.config.values import FILE_TOOLS, Agent, Hook, ModelChoice, Policy, SandboxSettings, Team
 from mmd.errors import MmError, ToolError
 from mmd.events import Emit
 from mmd.hooks.chain import Owner, Run, Verdict, guards_in_force
@@ -22,12 +22,15 @@ from mmd.hooks.folders import can_open
 from mmd.hooks.ruling import Ruling, call_of, decide_after_hooks, ruling_of
 from mmd.hooks.supervisor import Supervisor
 from mmd.messages import Json
+from mmd.models.endpoint import key_variables
 from mmd.paths import relative_to
 from mmd.policy.decision import Permissions
 from mmd.processes import ProcessEnv, Scope
+from mmd.sandbox import Sandbox, SandboxRequest
 from mmd.sandbox.bounds import absolute
 from mmd.sandbox.project import home_of
 from mmd.session.services import Services
+from mmd.tools.environment import CommandEnvironment, keys_of
 from mmd.tools.toolbox import check_arguments
 
 _DIRECTORIES_CACHED = 16
@@ -59,23 +62,66 @@ class HookHarness(Struct, frozen=True):
         check_scripts(guards, self.process_env.cwd, self.process_env.env.get("HOME"))
         await self.services.hooks.prepare(guards.hooks, self.emit)
 
+    async def open_sandbox(
+        self,
+        team: Team,
+        agent: Agent,
+        policy: Policy,
+        notify: Callable[[str], None],
+        caller: Sandbox | None = None,
+    ) -> Sandbox:
+        """Return the sandbox that the agent would have in the client's directory."""
+        deny = (*policy.deny, *agent.deny)
+        request = SandboxRequest(team, agent, policy, self.process_env, notify, deny, caller=caller)
+        return await self.services.sandboxes.open(request)
+
+    def command_environment(
+        self, team: Team, agent: Agent, *models: ModelChoice
+    ) -> CommandEnvironment:
+        keys = keys_of(team).union(*(key_variables(each, self.process_env.env) for each in models))
+        return CommandEnvironment(self.process_env, keys, agent.pass_env)
+
     @asynccontextmanager
     async def scratch(self, agent: Agent, policy: Policy) -> AsyncIterator["Scratch"]:
         """Yield a new folder, with copies of the hooks' `read` folders and empty `write` ones."""
-        scope = Scope()
-        folder = os.path.realpath(tempfile.mkdtemp(prefix="mm-hooks-"))
-        owner = Owner(agent, replace(self.process_env, cwd=folder), scope, asyncio.Lock())
         hooks = (*agent.hooks, *policy.hooks)
-        try:
+        async with _scratch_folder() as folder, AsyncExitStack() as opened:
+            scope = opened.enter_context(closing(Scope()))
+            owner = Owner(agent, replace(self.process_env, cwd=folder), scope, asyncio.Lock())
             if any(hook.read or hook.write for hook in hooks):
                 await asyncio.to_thread(_make_folders, folder, self.process_env.cwd, hooks)
+            if any(hook.command for hook in hooks):
+                owner = await self._with_sandbox(owner, policy, opened)
             yield Scratch(self, owner, policy)
-        finally:
-            scope.close()
-            try:
-                os.rmdir(folder)
-            except OSError:
-                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+    async def _with_sandbox(self, owner: Owner, policy: Policy, opened: AsyncExitStack) -> Owner:
+        """Give scripts a sandbox that can change the scratch folder, and not the project."""
+        agent = owner.agent
+        folder = owner.process_env.cwd
+        team = Team(agent, {agent.file or "": agent}, agent.sources)
+        if agent.sandbox is not False:
+            settings = agent.sandbox or SandboxSettings()
+            settings = replace(settings, read_only=True, write=(*(settings.write or ()), folder))
+            agent = replace(agent, sandbox=settings)
+        # `mmctl check` gives the sandbox's notices, which would repeat here for each case.
+        sandbox = await self.open_sandbox(team, agent, policy, lambda notice: None)
+        opened.callback(sandbox.close)
+        environment = self.command_environment(team, agent)
+        return replace(
+            owner, sandbox=sandbox, command_env=lambda: replace(environment.cleaned, cwd=folder)
+        )
+
+
+@asynccontextmanager
+async def _scratch_folder() -> AsyncIterator[str]:
+    folder = os.path.realpath(tempfile.mkdtemp(prefix="mm-hooks-"))
+    try:
+        yield folder
+    finally:
+        try:
+            os.rmdir(folder)
+        except OSError:
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 
 class Scratch:

@@ -78,3 +78,25 @@ def test_what_would_stop_a_session_fails_the_check(mm):
     assert "$MM_CONFIG_DIR" in mm.ctl("check", agent, status=2).stderr
     mm.write(mm.home / "config/policy.yaml", "deny: 3\n")
     assert "policy.yaml:1" in mm.ctl("check", mm.agent(), status=2).stderr
+
+
+def test_the_sandbox_is_shown_as_a_callee_gets_it(mm):
+    keys = "sandbox:\n  network: [docs.example.org]\n  protect: [migrations]\n"
+    mm.write("agent.yaml", keys + "mmConfigs: {reviewer: {path: reviewer.yaml}}")
+    mm.write("reviewer.yaml", "sandbox: {readOnly: true}")
+    top, reviewer = map(set, shown(mm, "agent.yaml"))
+    inherited = {" network: docs.example.org (agent.yaml:2)", " protect: migrations (agent.yaml:3)"}
+    assert {" sandbox: on", f" project: {mm.cwd}", *inherited} <= top
+    assert {f" project: {mm.cwd} (read-only) (reviewer.yaml:1)", *inherited} <= reviewer
+    [lines] = shown(mm, mm.write("off.yaml", "sandbox: false"))
+    assert " sandbox: off (`sandbox: false`) (off.yaml)" in lines
+
+
+def test_denied_files_that_commands_can_read_are_named(mm):
+    mm.write("customers/tracked", "")
+    mm.write("customers/untracked", "")
+    commit = "git -c user.name=t -c user.email=t@example.org commit -qm first"
+    mm.command("sh", "-ec", f"git init -q; git add customers/tracked; {commit}", status=0)
+    [lines] = shown(mm, mm.agent(deny=["read(customers/*)"]))
+    [note] = [line for line in lines if "can still read" in line]
+    assert "customers/tracked" in note and "untracked" not in note
