@@ -104,7 +104,7 @@ class AsyncSession(BaseSession[Verdict | Awaitable[Verdict]]):
             await self._open()
             while self._conversation.is_busy:
                 await self._receiver.wait()
-            self._begin(question, attachments, literal)
+            self._begin(question, attachments, literal=literal, stream=with_events)
             while not isinstance(step := self._next(with_events=with_events), Done):
                 if step is None:
                     await self._receiver.wait()

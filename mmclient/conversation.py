@@ -93,10 +93,9 @@ class Conversation:
         callee: str | None = None,
         *,
         attachments: "Iterable[str]" = (),
-        literal: bool = False,
-        detach: bool = False,
+        **switches: bool,
     ) -> None:
-        """Begin a turn, or a relay to `callee`. A `literal` question is never a slash command."""
+        """Begin a turn, or a relay to `callee`. The switches are `literal`, `detach`, `stream`."""
         text = question.encode(errors="surrogateescape").decode(errors="replace")
         if text != question:
             self.connection.notice("bytes that are not UTF-8 were sent as �")
@@ -104,10 +103,7 @@ class Conversation:
             self.start("_mm/ask", {"agent": callee, "prompt": text})
             return
         blocks = [{"type": "text", "text": text}, *map(_link, attachments)]
-        params: Json = {"prompt": blocks}
-        if literal or detach:
-            params["_meta"] = {"mm": {"literal": literal, "detach": detach}}
-        self.start("session/prompt", params)
+        self.start("session/prompt", {"prompt": blocks, "_meta": {"mm": switches}})
 
     def steer(self, text: str) -> None:
         """Send text to the running turn. If the model never gets it, it is in `unsent`."""

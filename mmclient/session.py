@@ -53,7 +53,7 @@ class Session(BaseSession[Verdict]):
             self._open()
             while self._conversation.is_busy:
                 self._conversation.connection.receive()
-            self._begin(question, attachments, literal)
+            self._begin(question, attachments, literal=literal, stream=with_events)
             while not isinstance(step := self._next(with_events=with_events), Done):
                 if step is None:
                     self._open()  # raises if the session was closed meanwhile

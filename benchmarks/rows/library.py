@@ -29,6 +29,10 @@ def _stopwatch(ask, turns):
     return time.perf_counter() - began, answers
 
 
+def _text_of(events):
+    return "".join(event.text for event in events if event.type == "text")
+
+
 def library_turn(lab):
     daemon = Daemon(lab)
     agent = daemon.agent()
@@ -45,18 +49,23 @@ def library_turn(lab):
         with mmclient.Session(agent, cwd=daemon.cwd, env=daemon.env) as session:
             return _stopwatch(lambda: session.ask("ping").answer, TURNS)
 
+    def streamed():
+        with mmclient.Session(agent, cwd=daemon.cwd, env=daemon.env) as session:
+            return _stopwatch(lambda: _text_of(session.stream("ping")), TURNS)
+
     async def awaited():
         async with mmclient.AsyncSession(agent, cwd=daemon.cwd, env=daemon.env) as session:
             began = time.perf_counter()
             answers = [(await session.ask("ping")).answer for _ in range(TURNS)]
             return time.perf_counter() - began, answers
 
-    forms = (bare, blocking, lambda: runner.run(awaited()))
-    floor, own, own_async, theirs = lab.race(
+    forms = (bare, blocking, streamed, lambda: runner.run(awaited()))
+    floor, own, own_streamed, own_async, theirs = lab.race(
         *(_timed(lab, TURNS, form) for form in forms), work.openai_agents(lab, "say")
     )
     label = "A turn through `mmclient`"
     yield within(label, own, "the bare socket", floor, 1.2)
+    yield within(f"{label}, with every event", own_streamed, "the bare socket", floor)
     yield within(f"{label}, with asyncio", own_async, "the bare socket", floor, 1.2)
     yield faster(label, own, "openai-agents", theirs, 2.5)
 

@@ -232,6 +232,15 @@ def test_many_quick_ctrl_cs_leave_one_result_and_no_traceback(mm, model, during)
     assert len(stderr.splitlines()) == 1
 
 
+def test_mmctl_takes_many_quick_ctrl_cs_without_a_traceback(mm):
+    process = mm.spawn("mmctl", "logs", "--follow")
+    assert "nothing has been logged" in process.stderr.readline()
+    while process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.0002)
+    assert process.stderr.read() == ""
+
+
 def test_a_killed_daemon_is_reported_and_its_socket_reused(mm, model):
     model.say(held := Held(), "again")
     process = mm.spawn("mm", mm.agent(), "-p", "hi")
