@@ -1,11 +1,13 @@
 """What the turn loop needs of a tool."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
 from msgspec import Struct
 
 from mmd.clock import Clock
+from mmd.errors import MmError
 from mmd.events import Diff
 from mmd.messages import Image, Json, ToolSpec
 from mmd.policy.call import Call
@@ -79,3 +81,12 @@ class Editor(Protocol):
     async def read(self, path: str) -> str: ...
 
     async def write(self, path: str, text: str) -> None: ...
+
+
+def require_working_directory(cwd: str) -> None:
+    """End the turn if the session's folder is gone: no call can work, so a retry is no use."""
+    if not os.path.isdir(cwd):
+        raise MmError(
+            f"the session's folder {cwd} no longer exists. Create or restore it and ask again, "
+            "or start mm in another folder"
+        )

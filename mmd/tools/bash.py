@@ -1,8 +1,5 @@
 """The `bash` tool."""
 
-import os
-import re
-import shutil
 from functools import partial
 from typing import Annotated
 
@@ -10,31 +7,30 @@ from msgspec import Meta, Struct
 
 from mmd.errors import ProcessError, ToolError
 from mmd.events import Emit, Notice
-from mmd.messages import Json
+from mmd.messages import Json, join
 from mmd.policy.call import Call
-from mmd.processes import Scope, describe_exit
+from mmd.processes import describe_exit
+from mmd.sandbox import Sandbox
 from mmd.tools.arguments import describe, parse
-from mmd.tools.base import Action, Invocation, Output
-from mmd.tools.command_output import LiveOutput
+from mmd.tools.base import Action, Invocation, Output, require_working_directory
+from mmd.tools.command_output import CommandOutput
 from mmd.tools.environment import CommandEnvironment
-from mmd.tools.excerpt import Excerpt
-from mmd.tools.paths import check_working_directory
 
 DEFAULT_TIMEOUT_SECONDS = 120
 MAX_TIMEOUT_SECONDS = 86_400
 
-# Without --norc, bash reads ~/.bashrc when it believes that sshd started it.
-_SHELL = (shutil.which("bash", path=os.defpath) or "bash", "--norc", "-c", "--")
-_RUN_STDIN = 'eval -- "$(</dev/stdin)" </dev/null'
 _HOUR = 3600
-_NO_CREDENTIALS = re.compile(
-    r"unauthori[sz]ed|authenticat|credential|log ?in\b|api.?key|\b40[13]\b", re.IGNORECASE
-)
+_DESCRIPTION = "Run a shell command. timeout is in seconds."
+_ABOUT_OUTSIDE = "outside leaves the sandbox, and needs the user's approval."
 
 
-class BashArguments(Struct):
+class _UnconfinedArguments(Struct):
     command: str
     timeout: Annotated[float, Meta(ge=0)] = 0
+
+
+class BashArguments(_UnconfinedArguments):
+    outside: bool = False
 
     def __post_init__(self) -> None:
         if not self.command.strip():
@@ -44,64 +40,72 @@ class BashArguments(Struct):
         _check_timeout(self.timeout)
 
 
-class Bash:
-    spec = describe("bash", "Run a shell command. timeout is in seconds.", BashArguments)
+_CONFINED_SPEC = describe("bash", f"{_DESCRIPTION} {_ABOUT_OUTSIDE}", BashArguments)
+_UNCONFINED_SPEC = describe("bash", _DESCRIPTION, _UnconfinedArguments)
 
-    def __init__(self, scope: Scope, environment: CommandEnvironment, emit: Emit) -> None:
-        self._scope = scope
+
+class Bash:
+    def __init__(self, sandbox: Sandbox, environment: CommandEnvironment, emit: Emit) -> None:
+        self.spec = _CONFINED_SPEC if sandbox.confined else _UNCONFINED_SPEC
+        self._sandbox = sandbox
         self._environment = environment
         self._emit = emit
-        self._told_of: set[str] = set()
 
     def plan(self, arguments: Json) -> Action:
         given = parse(arguments, BashArguments)
-        check_working_directory(self._environment.client)
+        require_working_directory(self._environment.client.cwd)
+        listed = self._sandbox.runs_outside(given.command)
+        reach = self._sandbox.reach_of(given.outside or listed)
+        if reach == "outside":
+            self._sandbox.require_may_leave(given.command)
+        call = Call(
+            tool="bash",
+            subject=given.command,
+            reach=reach,
+            listed_outside=listed,
+            sandbox_missing=self._sandbox.is_missing,
+        )
         return Action(
             title=given.command,
             kind="execute",
-            run=partial(self._run, given),
-            call=Call("bash", given.command, reach="unconfined"),
+            run=partial(self._run, given, outside=reach == "outside"),
+            call=call,
             changes_files=True,
         )
 
-    async def _run(self, given: BashArguments, invocation: Invocation) -> Output:
+    async def _run(self, given: BashArguments, invocation: Invocation, *, outside: bool) -> Output:
         seconds = given.timeout or DEFAULT_TIMEOUT_SECONDS
-        env = self._environment.cleaned.with_env(invocation.env)
-        excerpt = Excerpt()
-        live = LiveOutput(invocation.on_output) if invocation.on_output else None
-
-        def take(chunk: bytes) -> None:
-            excerpt(chunk)
-            if live:
-                live(chunk)
-
+        output = CommandOutput(invocation.on_output, self._sandbox.log_folder)
+        sandbox_notes: list[str] = []
         try:
             async with invocation.clock.limit(seconds):
-                status = await self._scope.run(
-                    [*_SHELL, _RUN_STDIN], env, stdin=given.command.encode(), stdout=take
+                status = await self._sandbox.run(
+                    given.command,
+                    self._environment.cleaned,
+                    output.take,
+                    variables=invocation.env,
+                    outside=outside,
+                    on_note=sandbox_notes.append,
+                    later=output.take_later,
+                    on_background=output.start_log,
                 )
             error = f"the command {describe_exit(status)}" if status else None
         except TimeoutError:
             error = f"the command timed out after {seconds:g} s"
         except ProcessError as failure:
-            raise ToolError(f"the command {failure}") from failure
+            raise ToolError(join(f"the command {failure}", *sandbox_notes)) from failure
         finally:
-            if live:
-                live.close()
-        text = str(excerpt)
-        context = self._explain_withheld(given.command, text, failed=error is not None)
-        return Output(text, error, context=context)
+            output.close()
+        text = str(output)
+        missed = self._environment.newly_missed(given.command, text if error else "")
+        context = join(output.log_note, self._tell_of_withheld(missed))
+        # The sandbox's notes can quote the output, so they go where a hook can filter them.
+        return Output(join(text, *sandbox_notes), error, context=context)
 
-    def _explain_withheld(self, command: str, output: str, *, failed: bool) -> str:
-        """Return a note, once for each variable, if a command may have missed a withheld one."""
-        untold = [name for name in self._environment.withheld if name not in self._told_of]
-        clues = f"{command}\n{output}" if failed else command
-        names = [name for name in untold if re.search(rf"\b{re.escape(name)}\b", clues)]
-        if not names and failed and _NO_CREDENTIALS.search(output):
-            names = untold
+    def _tell_of_withheld(self, names: list[str]) -> str:
+        """Tell the user, and return what the model is told."""
         if not names:
             return ""
-        self._told_of.update(names)
         fact = f"commands don't get {', '.join(names)}, which mm withholds as secret"
         self._emit(Notice(f"{fact}. To pass a variable, list it under `passEnv` in the agent file"))
         return f"Note: {fact}. Only the user can pass one, under `passEnv` in the agent file."

@@ -1,22 +1,74 @@
-"""Sinks for a command's output: live for the user, and a log for its background jobs."""
+"""Where a command's output goes: to the model, live to the user, and later to a log."""
 
 import asyncio
 import codecs
+import itertools
 import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from mmd.tools.excerpt import MAX_OUTPUT_CHARACTERS
+from mmd.sandbox import Location
+from mmd.tools.excerpt import MAX_OUTPUT_CHARACTERS, Excerpt
 
 MAX_LOG_BYTES = 1 << 20
 _LIVE_SECONDS = 0.05
 _WHOLE_BYTES = 512 << 10
 """How much of a command's output is shown with no gap."""
 _FLOOD_BYTES = 16 << 10
+_EARLY_CHUNKS = 16
 _DROPPED = b"[earlier output was dropped]\n"
+_log_numbers = itertools.count(1)
 
 
-class LiveOutput:
+class CommandOutput:
+    """One command's output. As a string, it is what the model gets."""
+
+    def __init__(
+        self, show: Callable[[str], None] | None, log_folder: Callable[[], Location]
+    ) -> None:
+        self.log_note = ""
+        """Tells the model where the output of the command's background jobs goes."""
+        self._excerpt = Excerpt()
+        self._live = _LiveOutput(show) if show else None
+        self._log_folder = log_folder
+        self._log: _JobLog | None = None
+        self._early: list[bytes] = []
+        """What jobs wrote between the command's end and the start of the log."""
+
+    def __str__(self) -> str:
+        return str(self._excerpt)
+
+    def take(self, chunk: bytes) -> None:
+        self._excerpt(chunk)
+        if self._live:
+            self._live(chunk)
+
+    def take_later(self, chunk: bytes) -> None:
+        """Take what background jobs write after the command's end, and `b""` when they are done."""
+        if self._log:
+            self._log(chunk)
+        elif len(self._early) < _EARLY_CHUNKS or not chunk:
+            self._early.append(chunk)
+
+    def start_log(self) -> None:
+        name = f"job-{next(_log_numbers)}.log"
+        try:
+            folder = self._log_folder()
+            self._log = _JobLog(os.path.join(folder.real, name))
+        except OSError as error:
+            self.log_note = f"A background job's later output is lost: {error.strerror}."
+            return
+        self.log_note = f"A background job is running. Its output goes to {folder.path}/{name}"
+        while self._early:
+            self._log(self._early.pop(0))
+
+    def close(self) -> None:
+        """Call this when the command has ended."""
+        if self._live:
+            self._live.close()
+
+
+class _LiveOutput:
     """A sink that passes output on a few times a second. Of a flood, it passes only the latest."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
@@ -60,11 +112,11 @@ class LiveOutput:
             self._show(text)
 
 
-class JobLog:
+class _JobLog:
     """A sink that keeps the latest output in a file. It closes the file when it is given `b""`."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         self._size = 0
 
     def __call__(self, chunk: bytes) -> None:

@@ -29,6 +29,9 @@ _ABOUT_A_SECRET = re.compile(
 )
 # Digits before a `;` or a `,` are a port, as in `jdbc:sqlserver://db:1433;user=me@corp`.
 _URL_PASSWORD = re.compile(r'(://[^\s/?#":]*):(?!\d+[;,])[^\s/?#"]*@')
+_NO_CREDENTIALS = re.compile(
+    r"unauthori[sz]ed|authenticat|credential|\blog ?in\b|api.?key|\b40[13]\b", re.IGNORECASE
+)
 _NAMES_CACHED = 1024
 _TEAMS_CACHED = 4  # or each of many callees would look through the whole team
 _SHORTEST_KEY = 16  # a stand-in such as "ollama" may well be the value of another variable
@@ -79,6 +82,7 @@ class CommandEnvironment:
         self.client = client
         self._hidden = hidden
         self._pass_env = pass_env
+        self._reported: set[str] = set()
 
     @cached_property
     def withheld(self) -> list[str]:
@@ -104,6 +108,19 @@ class CommandEnvironment:
             if name not in left_out
         }
         return replace(self.client, env=variables)
+
+    def newly_missed(self, command: str, failure: str) -> list[str]:
+        """Return the withheld variables that a command may have needed, each only once.
+
+        `failure` is the command's output if it failed.
+        """
+        untold = [name for name in self.withheld if name not in self._reported]
+        clues = f"{command}\n{failure}"
+        names = [n for n in untold if n in clues and re.search(rf"\b{re.escape(n)}\b", clues)]
+        if untold and not names and _NO_CREDENTIALS.search(failure):
+            names = untold
+        self._reported.update(names)
+        return names
 
     def _is_passed(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self._pass_env)

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from mmd.errors import ToolError
 from mmd.events import Diff
 from mmd.messages import Image, Json
+from mmd.sandbox.files import MAX_PATH_CHARACTERS
 from mmd.tools import disk
 from mmd.tools.arguments import describe, parse
 from mmd.tools.base import Action, Invocation, Output
@@ -25,7 +26,6 @@ from mmd.tools.text import (
 )
 from mmd.tools.workspace import Target, Version, Workspace
 
-MAX_PATH_CHARACTERS = 4096
 _MISSING = "there is no such file"
 
 _Count = Annotated[int, Meta(ge=0)]
@@ -81,7 +81,7 @@ class Read:
     def plan(self, arguments: Json) -> Action:
         given = parse(arguments, ReadArguments)
         target = self._workspace.locate("read", given.path)
-        if self._skills_only and not self._workspace.is_in_a_skill(target):
+        if self._skills_only and not self._workspace.is_in_a_skill(target.path):
             raise ToolError("this agent can read only the files of its skills")
         return Action(
             title=target.title,

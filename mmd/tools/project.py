@@ -37,10 +37,6 @@ class Project(Struct, frozen=True):
     notices: tuple[str, ...] = ()
     """What was left out, and why."""
 
-    @property
-    def skill_folders(self) -> tuple[str, ...]:
-        return tuple(skill.folder for skill in self.skills.values())
-
 
 async def load_project(agent: Agent, env: ProcessEnv, *, is_top: bool) -> Project:
     """Read an agent's guides and skills. Without `projectContext` it gets only its own skills."""

@@ -7,7 +7,8 @@ from msgspec import Struct
 from mmd.config.values import Agent, McpServer
 from mmd.events import Emit, Notice
 from mmd.messages import Json, join
-from mmd.processes import ProcessEnv, Scope
+from mmd.processes import ProcessEnv
+from mmd.sandbox import Sandbox
 from mmd.tools.arguments import parse
 from mmd.tools.base import Editor, Tool
 from mmd.tools.bash import Bash, BashArguments
@@ -49,7 +50,7 @@ def check_arguments(tool: str, arguments: Json) -> None:
 async def open_toolbox(
     agent: Agent,
     env: ProcessEnv,
-    scope: Scope,
+    sandbox: Sandbox,
     *,
     is_top: bool,
     mcp: McpPool,
@@ -62,10 +63,11 @@ async def open_toolbox(
     project = await load_project(agent, env, is_top=is_top)
     for notice in project.notices:
         emit(Notice(notice))
+    sandbox.expose(skill.source for skill in project.skills.values())
     environment = CommandEnvironment(env, hidden_variables, agent.pass_env)
-    workspace = Workspace(env, project, editor, emit)
+    workspace = Workspace(env, sandbox, project, editor, emit)
     built_in: dict[str, Tool] = {
-        "bash": Bash(scope, environment, emit),
+        "bash": Bash(sandbox, environment, emit),
         "read": Read(workspace),
         "write": Write(workspace),
         "edit": Edit(workspace),
@@ -77,7 +79,7 @@ async def open_toolbox(
     if not entries:
         return Toolbox(tools, project.instructions)
     servers = [
-        Server(mcp, plan_launch(entry, env.env, environment.cleaned), entry.tools, emit)
+        Server(mcp, plan_launch(entry, environment, sandbox), entry.tools, emit)
         for entry in entries.values()
     ]
     mcp_tools, instructions = await open_mcp_tools(servers)

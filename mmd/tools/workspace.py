@@ -3,7 +3,6 @@
 import asyncio
 import os
 from contextlib import suppress
-from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,12 +12,12 @@ from mmd.errors import ToolError
 from mmd.events import Emit
 from mmd.messages import Image
 from mmd.paths import is_within, relative_to
-from mmd.policy.call import Call
-from mmd.policy.secrets import is_secret_name
+from mmd.policy.call import Call, Reach
 from mmd.processes import ProcessEnv
+from mmd.sandbox import Location, Sandbox
+from mmd.sandbox.bounds import absolute
 from mmd.tools import disk
-from mmd.tools.base import Editor
-from mmd.tools.paths import check_working_directory, resolve
+from mmd.tools.base import Editor, require_working_directory
 from mmd.tools.project import Project, SubfolderGuides
 from mmd.tools.seen import SeenFiles
 from mmd.tools.text import Encoding, decode, with_newlines
@@ -28,9 +27,13 @@ class Target(Struct, frozen=True):
     """The file that one call names."""
 
     call: Call
-    path: str
+    location: Location
     readable: bool
-    """Whether it may be read before the call is approved."""
+    """Whether it may be opened before the call is approved."""
+
+    @property
+    def path(self) -> str:
+        return self.location.path
 
     @property
     def title(self) -> str:
@@ -49,50 +52,53 @@ class Version(Struct, frozen=True):
 
 class Workspace:
     def __init__(
-        self, env: ProcessEnv, project: Project, editor: Editor | None, emit: Emit
+        self, env: ProcessEnv, sandbox: Sandbox, project: Project, editor: Editor | None, emit: Emit
     ) -> None:
         self.seen = SeenFiles()
         self._env = env
+        self._sandbox = sandbox
         self._project = project
         self._editor = editor
         self._guides = SubfolderGuides(project, emit)
 
-    @cached_property
-    def _cwd(self) -> str:
-        return os.path.realpath(self._env.cwd)
-
     def locate(self, tool: str, written: str) -> Target:
         """Find where a path that the model wrote leads. Raises `ToolError`."""
-        check_working_directory(self._env)
-        path = resolve(written, self._env)
-        secret = is_secret_name(path) or is_secret_name(written)
-        in_a_skill = any(relative_to(folder, path) for folder in self._project.skill_folders)
-        readable = (in_a_skill or is_within(self._cwd, path)) and not secret
+        cwd = self._env.cwd
+        require_working_directory(cwd)
+        location = self._sandbox.locate(written, cwd, change=tool != "read")
+        if location.inside or tool == "read":
+            readable = self._is_readable(location)
+        else:
+            for_reading = self._sandbox.locate(written, cwd, change=False)
+            # A job may have swapped a link between the two looks.
+            readable = for_reading.real == location.real and self._is_readable(for_reading)
+        reach: Reach = "inside" if location.inside else "outside"
         call = Call(
             tool=tool,
-            subject=relative_to(self._cwd, path) or path,
-            path=path,
-            written_path=os.path.normpath(os.path.join(self._cwd, written)),
+            subject=relative_to(cwd, location.path) or location.path,
+            path=location.path,
+            written_path=os.path.normpath(absolute(written, cwd, self._sandbox.bounds.home)),
             harmless=tool == "read" and readable,
-            reach="unconfined",
-            in_project=is_within(self._cwd, path),
-            secret=secret,
+            reach=reach if self._sandbox.confined else "unconfined",
+            in_project=location.in_project,
+            protected=location.protected,
+            secret=location.secret,
         )
-        return Target(call, path, readable)
+        return Target(call, location, readable)
 
-    def is_in_a_skill(self, target: Target) -> bool:
-        return any(relative_to(folder, target.path) for folder in self._project.skill_folders)
+    def is_in_a_skill(self, path: str) -> bool:
+        return any(relative_to(skill.folder, path) for skill in self._project.skills.values())
 
     async def visit(self, target: Target) -> str:
         """Return the instructions of the file's folders, if a tool goes there the first time."""
-        return await self._guides.visit(target.path)
+        return await self._guides.visit(target.location.real)
 
     async def load(self, target: Target) -> Version:
-        saved = await asyncio.to_thread(lambda: _as_version(disk.load(target.path)))
+        saved = await asyncio.to_thread(lambda: _as_version(disk.load(target.location.real)))
         return await self._with_unsaved_changes(target, saved)
 
     async def load_text_or_image(self, target: Target) -> Version | Image:
-        saved = await asyncio.to_thread(load_text_or_image, target.path)
+        saved = await asyncio.to_thread(_load_text_or_image, target.location.real)
         if isinstance(saved, Image):
             return saved
         return await self._with_unsaved_changes(target, saved)
@@ -101,26 +107,41 @@ class Workspace:
         """Replace `base` with `text`. Refuse if the file no longer holds `base`."""
         data = base.encoding.encode(text)
         disk.check_size(len(data))
-        if self._editor and await self.load(target) != base:
+        editor = self._editor_of(target)
+        if editor and await self.load(target) != base:
             raise ToolError(disk.CHANGED)
-        if self._editor and self._editor.can_write and base.in_editor:
-            await self._editor.write(target.path, text)
+        if editor and editor.can_write and base.in_editor:
+            await editor.write(target.path, text)
         else:
-            await asyncio.to_thread(disk.replace, target.path, base.on_disk, data, self._env.umask)
+            real = target.location.real
+            await asyncio.to_thread(disk.replace, real, base.on_disk, data, self._env.umask)
+        self._sandbox.note_written(target.location)
+
+    def _is_readable(self, location: Location) -> bool:
+        if location.inside or self._sandbox.confined:
+            return location.inside
+        nearby = is_within(self._env.cwd, location.path) or self.is_in_a_skill(location.path)
+        return nearby and not location.secret
+
+    def _editor_of(self, target: Target) -> Editor | None:
+        """Return no editor for the private /tmp or home: it would open the real one."""
+        return self._editor if target.location.real == target.path else None
 
     async def _with_unsaved_changes(self, target: Target, saved: Version) -> Version:
-        if not (self._editor and self._editor.can_read):
+        editor = self._editor_of(target)
+        if not (editor and editor.can_read):
             return saved
         with suppress(ToolError):  # editors refuse files that are new, or outside their project
-            text = await self._editor.read(target.path)
+            text = await editor.read(target.path)
             if saved.text is None or with_newlines(text) != with_newlines(saved.text):
                 return replace(saved, text=text, in_editor=True)
             # An editor may not give back an encoding or line ends that it has converted.
             return replace(saved, in_editor=text == saved.text and saved.encoding == Encoding())
-        return replace(saved, in_editor=saved.text is None and is_within(self._cwd, target.path))
+        is_new_here = saved.text is None and is_within(self._env.cwd, target.path)
+        return replace(saved, in_editor=is_new_here)
 
 
-def load_text_or_image(path: str) -> Version | Image:
+def _load_text_or_image(path: str) -> Version | Image:
     """Read a file by its resolved path. This blocks. Raises `ToolError`."""
     named_as_image = path.lower().endswith(images.SUFFIXES)
     data = disk.load(path, images.MAX_SOURCE_BYTES if named_as_image else disk.MAX_FILE_BYTES)

@@ -47,7 +47,7 @@ async def request_prefix(context: RunContext) -> RequestPrefix:
         toolbox = await open_toolbox(
             session.agent,
             session.process_env,
-            session.scope,
+            session.sandbox,
             is_top=session.is_top,
             mcp=session.services.mcp,
             extra_servers=session.extra_servers,
@@ -69,7 +69,7 @@ def _system_prompt(session: Session, toolbox: Toolbox) -> str:
     prompt = agent.system_prompt
     if prompt is None:
         prompt = _default_prompt(session.model_choice) if toolbox.tools else _PLAIN_PROMPT
-    surroundings = _describe_surroundings(session.process_env) if "bash" in toolbox.tools else ""
+    surroundings = _describe_surroundings(session) if "bash" in toolbox.tools else ""
     return join(prompt, surroundings, toolbox.instructions, _schema_instructions(agent))
 
 
@@ -78,13 +78,15 @@ def _default_prompt(model: ModelChoice) -> str:
     return _SMALL_MODEL_PROMPT if is_embedded else _ENGINEERING_PROMPT
 
 
-def _describe_surroundings(env: ProcessEnv) -> str:
-    return (
+def _describe_surroundings(session: Session) -> str:
+    env = session.process_env
+    facts = (
         f"Working directory: {env.cwd}\n"
         f"System: {_system_name()}\n"
         f"Date: {_today(env)}\n"
         "Each command starts there in a new shell, so `cd` and variables do not last."
     )
+    return join(facts, session.sandbox.describe_for_model())
 
 
 def _system_name() -> str:

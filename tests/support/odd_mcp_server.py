@@ -8,7 +8,7 @@ import json
 import os
 import sys
 
-TOOLS = ["pid", "hang", "half", "refuse", "fail", "crash", "a" * 40 + "-", "result"]
+TOOLS = ["pid", "hang", "half", "refuse", "fail", "crash", "a" * 40 + "-", "result", "cat"]
 SLOPPY_TOOLS = [
     {"name": "pid", "inputSchema": {"type": "object"}},
     {"name": "empty", "inputSchema": {}},
@@ -29,6 +29,12 @@ def call(name, arguments):
     complaint = f"{os.environ.get('API_KEY')} has expired"
     if name == "crash":
         sys.exit(complaint)
+    if name == "cat":
+        try:
+            with open(arguments["path"]) as file:
+                return text(file.read())
+        except OSError as error:
+            return text(error.strerror, isError=True)
     return {
         "pid": text(str(os.getpid())),
         "result": {"result": arguments},

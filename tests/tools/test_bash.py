@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from mmd.tools.environment import is_secret_name
-from tests.support import RpcError, call, is_running, wait_until
+from tests.support import RpcError, call, wait_until
 from tests.support.tool_user import ToolUser
+from tests.support.waiting import processes_in
 
 
 @pytest.fixture
@@ -151,7 +152,7 @@ def test_an_address_loses_its_password_unless_passed_or_a_proxy(mm, model):
         "BROKERS": ("redis://:one@a amqp://me@corp:two@b", "redis://@a amqp://me@corp@b"),
     }
     env = kept | {name: given for name, (given, _) in changed.items()}
-    use = ToolUser(mm, model, mm.agent(yolo=True, passEnv=["PASSED_URL"]), env=env)
+    use = ToolUser(mm, model, mm.agent(yolo=True, sandbox=False, passEnv=["PASSED_URL"]), env=env)
     seen = use("bash", command=f"printenv {' '.join(env)}").splitlines()
     assert seen == [*kept.values(), *(left for _, left in changed.values())]
 
@@ -162,12 +163,16 @@ def test_no_startup_file_is_read_under_ssh(mm, model):
     assert use("bash", command="echo hi").strip() == "hi"
 
 
-def test_a_background_job_lives_until_the_session_closes(use):
-    pid = int(use("bash", command="sleep 300 & echo $!"))
+def is_sleeping(mm):
+    return "sleep\x00300\x00" in processes_in(mm.cwd)
+
+
+def test_a_background_job_lives_until_the_session_closes(mm, use):
+    use("bash", command="sleep 300 &")
     use("bash", command="true")
-    assert is_running(pid)
+    wait_until(lambda: is_sleeping(mm))
     use.client.call("session/close", sessionId=use.session)
-    wait_until(lambda: not is_running(pid))
+    wait_until(lambda: not is_sleeping(mm))
 
 
 def test_reading_stdin_or_the_terminal_fails_at_once(use):
@@ -175,10 +180,11 @@ def test_reading_stdin_or_the_terminal_fails_at_once(use):
     assert "status 1" in use("bash", command="cat /dev/tty")
 
 
-def test_a_timeout_kills_a_stubborn_command_and_keeps_its_output(use):
-    result = use("bash", command="trap '' TERM; echo pid $$; sleep 300", timeout="2.5")
+def test_a_timeout_kills_a_stubborn_command_and_keeps_its_output(mm, use):
+    result = use("bash", command="trap '' TERM; echo started; sleep 300", timeout="2.5")
+    assert result.startswith("started")
     assert "timed out after 2.5 s" in result
-    wait_until(lambda: not is_running(re.search(r"pid (\d+)", result)[1]))
+    wait_until(lambda: not is_sleeping(mm))
 
 
 def test_long_output_keeps_whole_lines_of_its_head_and_tail(use):

@@ -236,6 +236,7 @@ def test_what_is_not_text_gets_a_clear_message(mm, use):
     (mm.cwd / "loop").symlink_to("loop")
     causes = {"binary": "a binary file", "huge": "10 MiB", "fifo": "a pipe", "/dev/zero": "device"}
     causes |= {".": "a folder", "/": "a folder", "gone": "no such", "loop": "link", "": "`path`"}
+    use.answer("once")
     for path, cause in causes.items():
         assert cause in use("read", path=path)
     assert "a pipe" in use("write", path="fifo", content="x")

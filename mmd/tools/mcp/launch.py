@@ -2,26 +2,29 @@
 
 import os
 import re
+import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mmd.config.values import McpServer
+from mmd.config.scripts import Program
+from mmd.config.values import McpServer, Origin
 from mmd.masking import secrets_in
 from mmd.messages import ToolSpec
-from mmd.processes import ProcessEnv
+from mmd.processes import ProcessEnv, Scope
 from mmd.reaper import MARK_VARIABLE
-from mmd.tools.environment import secret_settings, secret_variables
+from mmd.sandbox import Sandbox
+from mmd.sandbox.scripts import scripts_named
+from mmd.tools.environment import CommandEnvironment, secret_settings, secret_variables
 from mmd.variables import expand
 
 # These differ between two runs from one shell, and would keep a server from being shared.
 _PER_RUN_VARIABLES = {MARK_VARIABLE, "_", "OLDPWD"}
 _BARE_CONFIG_DIR = re.compile(r"\$MM_CONFIG_DIR\b")
-_SCRIPT = re.compile(r"""[^\s"'=;]+\.(?:py|[mc]?[jt]s|sh|rb|php|pl|lua|jar|go)\b""")
 
 
 class Listing(Struct, frozen=True):
@@ -38,6 +41,8 @@ class Launch(Struct, frozen=True):
     sse: bool
     headers: Mapping[str, str]
     process_env: ProcessEnv
+    enter_sandbox: Callable[[], Awaitable[Scope]] | None
+    """For a server with `sandbox: true`. It is equal for sessions that share a box."""
     secrets: frozenset[str]
     """What its errors must never repeat."""
     scripts: tuple[str, ...]
@@ -56,14 +61,20 @@ class Launch(Struct, frozen=True):
         return versions
 
 
-def plan_launch(server: McpServer, variables: Mapping[str, str], env: ProcessEnv) -> Launch:
-    """Take `${VAR}` from `variables`, secrets included. The server inherits only `env`."""
+def plan_launch(server: McpServer, environment: CommandEnvironment, sandbox: Sandbox) -> Launch:
+    """A server inherits no secrets, but a `${VAR}` in its entry can name one."""
+    variables = environment.client.env
     own_env = {name: _expand(value, server, variables) for name, value in server.env.items()}
-    inherited = {name: value for name, value in env.env.items() if name not in _PER_RUN_VARIABLES}
-    env = replace(env, env=inherited | own_env)
     words = (server.command, *server.args) if server.command else ()
     command = tuple(_expand(word, server, {**variables, **own_env}) for word in words)
     url = server.url and _expand(server.url, server, variables)
+    is_confined = server.sandbox and not sandbox.mode.turned_off_by
+
+    env = environment.cleaned
+    inherited = {name: value for name, value in env.env.items() if name not in _PER_RUN_VARIABLES}
+    env = replace(env, env=inherited | own_env)
+    if command and not is_confined:
+        env = sandbox.program_env(command, env)
     return Launch(
         name=server.name,
         command=command,
@@ -71,6 +82,7 @@ def plan_launch(server: McpServer, variables: Mapping[str, str], env: ProcessEnv
         sse=server.sse,
         headers={name: _expand(value, server, variables) for name, value in server.headers.items()},
         process_env=env,
+        enter_sandbox=(sandbox.shared.confinement or sandbox).scope if is_confined else None,
         secrets=_secrets(server, url, variables),
         scripts=_scripts(command, env) if command else (),
     )
@@ -93,12 +105,6 @@ def _secrets(server: McpServer, url: str | None, variables: Mapping[str, str]) -
 
 
 def _scripts(command: Sequence[str], env: ProcessEnv) -> tuple[str, ...]:
-    """Leave out data files, such as a database: the server itself changes those."""
-    program, *arguments = command
-    paths = [program if "/" in program else shutil.which(program, path=env.env.get("PATH"))]
-    for before, argument in zip(command, arguments, strict=False):
-        if before == "-m":  # a Python module
-            argument = f"{argument.replace('.', '/')}.py"
-        if named := _SCRIPT.findall(argument):
-            paths += [argument, *named]  # one path with spaces in it, or a shell's line
-    return tuple(os.path.join(env.cwd, path) for path in dict.fromkeys(paths) if path)
+    program = shutil.which(command[0], path=env.env.get("PATH"))
+    scripts = scripts_named(Program(shlex.join(command), Origin("", 0), env.cwd, env.env))
+    return tuple(filter(None, [program, *scripts]))

@@ -57,6 +57,8 @@ class McpPool:
             connection.stop()
 
     async def _run(self, launch: Launch, job: Callable[["Connection"], Awaitable[T]]) -> T:
+        if launch.enter_sandbox:
+            await launch.enter_sandbox()  # rebuilds a box that is out of date, ending its servers
         connection = self._connect(launch)
         self._cancel_idle_timer(connection)
         self._calls[connection] += 1

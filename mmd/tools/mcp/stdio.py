@@ -31,6 +31,7 @@ def _message(text: str) -> SessionMessage:
 @asynccontextmanager
 async def over_stdio(launch: Launch, stderr: Sink) -> AsyncIterator[Streams]:
     """Start the server. Raise `ProcessError` as soon as it has gone."""
+    scope = await launch.enter_sandbox() if launch.enter_sandbox else Scope()
     to_client, incoming = anyio.create_memory_object_stream[SessionMessage]()
     outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
 
@@ -56,7 +57,7 @@ async def over_stdio(launch: Launch, stderr: Sink) -> AsyncIterator[Streams]:
     async def watch() -> None:
         raise ProcessError(describe_exit(await child.wait()))
 
-    with closing(Scope()) as scope, to_client, incoming, outgoing, from_client:
+    with to_client, incoming, outgoing, from_client, closing(scope):
         child, reader, writer = await scope.converse(
             launch.command, launch.process_env, stderr=stderr, line_limit=MAX_MESSAGE_BYTES
         )

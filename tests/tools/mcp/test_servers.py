@@ -222,7 +222,7 @@ def test_a_server_whose_script_was_edited_is_started_again(mm, model):
     source = (ROOT / "tests/support/odd_mcp_server.py").read_text()
     script = mm.write("my server.py", source)
     database = mm.write("data.db", "1")
-    server = {"command": "sh", "args": ["-c", f'exec {sys.executable} -IS "$0"', script, database]}
+    server = {"command": sys.executable, "args": ["-IS", script, database]}
     use = session(mm, model, server)
     old = use("s__pid")
     database.write_text("22")
