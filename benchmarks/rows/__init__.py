@@ -9,6 +9,7 @@ from benchmarks.rows import (
     partners,
     scale,
     store,
+    telemetry,
     terminal,
     versus,
 )
@@ -23,6 +24,7 @@ GROUPS = {
         store,
         models,
         partners,
+        telemetry,
         terminal,
         scale,
         capacity,

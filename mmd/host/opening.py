@@ -11,6 +11,7 @@ from mmd.config.loader import Loader
 from mmd.config.rules_in_force import NONE_IN_FORCE
 from mmd.config.values import Agent, McpServer, Team
 from mmd.errors import UsageError
+from mmd.events import Notice
 from mmd.session import lifecycle
 from mmd.session.client import Settings
 from mmd.session.context import RunContext
@@ -62,6 +63,8 @@ async def top_session(
     record = stored or lifecycle.new_record(process_env.cwd, team.top, kind)
     journal = Journal(services.database if settings.save else None, record.tree)
     tracer = Tracer(journal, services.archive.next_span_number(record.tree) if stored else 0)
+    client = tree.client
+    tracer.export = services.telemetry.open(settings.env, lambda text: client.emit(Notice(text)))
     if stored:
         record.cwd = process_env.cwd
         record.file = team.top.file

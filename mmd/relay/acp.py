@@ -34,6 +34,7 @@ async def ask(
         prompt = f"The question: {prompt}"
     memory_key = (session.id, lifecycle.memory_key(callee)) if remembered else None
     turn = AcpTurn(context, callee)
+    session.tracer.annotate(context.span, {"remote": "acp"}, input=prompt)
     try:
         async with AsyncExitStack() as held:
             process = None
@@ -94,7 +95,8 @@ async def _converse(
     try:
         async with turn.metered(prompt, is_mm=process.capabilities.is_mm, joined=joined):
             limits = {"mm": {"limits": context.budget.remaining(depth)}}
-            await process.prompt(conversation, prompt, limits, turn)
+            meta = {**limits, **session.tracer.carrier(context.span)}
+            await process.prompt(conversation, prompt, meta, turn)
     finally:
         if remembered is None:
             await process.close(conversation)

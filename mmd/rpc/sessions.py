@@ -172,6 +172,8 @@ class SessionMethods:
         stream = request.extra("stream", bool)
         turn = runner.prompt(read, request.extra("limits", Limits))
         presenter.streams = self._connection.hello.stream if stream is None else stream
+        if (export := runner.session.tracer.export) and not runner.nested:
+            export.continue_trace(request.meta or {})
         if detach:
             await self._detach(request)
         return await self._respond(attachment, turn)

@@ -107,6 +107,7 @@ class RunContext(Struct, frozen=True):
         await session.load_history()
         session.journal.save_session(session.record)
         with self.step("question", session.agent.name) as context:
+            session.tracer.annotate(context.span, {"model": session.record.model})
             session.history.add(TurnStart(context.span.number))
             session.busy = True
             failure: BaseException | None = None

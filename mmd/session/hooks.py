@@ -87,7 +87,7 @@ class _SessionSupervisor(Supervisor):
         step.doing(f"hook {guard.hook.name}")
         private = EVENTS[guard.hook.event].private
         async with step.tokens.issue(step, "hook", private=private) as token:
-            yield step.clock, token.env
+            yield step.clock, token.env | step.session.tracer.variables(self._span)
 
     async def conversation(self) -> Sequence[Message]:
         await self._context.session.load_history()

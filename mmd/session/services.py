@@ -15,6 +15,7 @@ from mmd.sandbox import Sandboxes
 from mmd.session.tokens import new_token
 from mmd.store.archive import Archive
 from mmd.store.database import Database
+from mmd.telemetry import Telemetry
 from mmd.tools.base import Tool
 from mmd.tools.mcp.pool import McpPool
 
@@ -29,6 +30,7 @@ class Services:
         self.sandboxes = Sandboxes()
         self.mcp = McpPool()
         self.peers = PeerPool(new_token)
+        self.telemetry = Telemetry()
 
     @cached_property
     def database(self) -> Database:
@@ -41,7 +43,11 @@ class Services:
 
     async def close(self) -> None:
         await asyncio.gather(
-            self.peers.close(), self.mcp.close(), self.hooks.close(), self.models.close()
+            self.telemetry.close(),
+            self.peers.close(),
+            self.mcp.close(),
+            self.hooks.close(),
+            self.models.close(),
         )
         if "database" in vars(self):
             await self.database.close()

@@ -1,10 +1,10 @@
-"""Numbers and times the spans of a tree, and hands them to the store and to any other sink."""
+"""Numbers and times the spans of a tree, and hands them to the store and to OpenTelemetry."""
 
 import copy
 import itertools
 import time
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
@@ -12,11 +12,13 @@ from mmd.messages import excerpt
 from mmd.store.journal import Journal
 from mmd.store.records import Span, SpanKind
 
+if TYPE_CHECKING:
+    from mmd.telemetry.tracing import TraceExport
+
 
 class Tracer:
     def __init__(self, journal: Journal, first_number: int = 0) -> None:
-        self.sinks: list[Callable[[Span], None]] = []
-        """Each is given every span of the tree that has ended."""
+        self.export: TraceExport | None = None
         self._journal = journal
         self._numbers = itertools.count(first_number)
         self._keeps_text = True
@@ -33,7 +35,21 @@ class Tracer:
         number, above = next(self._numbers), parent.number if parent else None
         span = Span(number, above, session, agent, kind, name, excerpt(detail), time.time())
         self.save(span)
+        if self.export:
+            self.export.start(span)
         return span
+
+    def annotate(self, span: Span, facts: Mapping[str, str] = {}, **texts: str) -> None:
+        """Tell the export more than a stored span holds. It sends `texts` only if asked to."""
+        if self.export:
+            self.export.annotate(span, facts, texts if self._keeps_text else {})
+
+    def carrier(self, span: Span) -> dict[str, str]:
+        """Return `traceparent` and `tracestate`, for a program that works under this span."""
+        return self.export.carrier(span) if self.export else {}
+
+    def variables(self, span: Span) -> dict[str, str]:
+        return {name.upper(): value for name, value in self.carrier(span).items()}
 
     def save(self, span: Span) -> None:
         """Have the next commit store a span that has changed."""
@@ -47,8 +63,8 @@ class Tracer:
         span.reason = excerpt(reason) if reason else None
         span.duration_ms = max(0, time.time() - span.started) * 1000
         self.save(span)
-        for sink in self.sinks:
-            sink(self._visible(span))
+        if self.export:
+            self.export.end(self._visible(span))
 
     def _visible(self, span: Span) -> Span:
         if self._keeps_text:

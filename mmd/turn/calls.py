@@ -197,7 +197,7 @@ class CallRun:
         async with context.tokens.issue(context, "tool") as token:
             invocation = TurnInvocation(
                 context.clock,
-                token.env,
+                token.env | session.tracer.variables(context.span),
                 self._show_output if self._may_show_output() else None,
                 context=context,
                 let_others_start=self._let_others_start,
@@ -240,6 +240,7 @@ class CallRun:
         told = join(text, output.context, self._hook_context, warning) or "(no output)"
         result = ToolResult(self._call.id, told, failed, output.images)
         session.history.add_result(result, output.on_delivered)
+        session.tracer.annotate(context.span, {"call": self._call.id}, output=text)
         context.end_span(context.span, outcome, output.error)
         await session.journal.commit()
         self._announce()

@@ -32,6 +32,7 @@ async def answer(context: RunContext, asked: Question) -> str:
     history = context.session.history
     question = await filter_question(context, asked)
     context.describe_span(question.text)
+    context.session.tracer.annotate(context.span, input=question.text)
     prefix = await request_prefix(context)
     check, repeats = FinalAnswerCheck(context), RepeatedFailures()
     drafting = context.unstreamed() if check.holds_text else context
@@ -49,6 +50,7 @@ async def answer(context: RunContext, asked: Question) -> str:
             if reply.cut_off:
                 raise CutOff("the answer was cut off by the model's token limit", text)
             if not await _take_steering(context):
+                context.session.tracer.annotate(context.span, output=text)
                 return text
 
 
