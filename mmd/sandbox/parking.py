@@ -42,7 +42,7 @@ class Parking:
     def take(self, key: object) -> Parked | None:
         fitting = (box for box, (each, _) in self._parked.items() if each.key == key and box.alive)
         box = next(fitting, None)
-        return box and self._remove(box)
+        return self._remove(box) if box else None
 
     def _remove(self, box: Box) -> Parked:
         parked, timer = self._parked.pop(box)
