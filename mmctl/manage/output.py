@@ -46,7 +46,11 @@ def confirm(question: str, *, default: bool, keyboard: int = 0) -> bool:
 
 def paint(text: str, style: str = "") -> str:
     """Return `text` inert and on one line, and styled if stdout is a terminal."""
-    text = one_line(text)
+    return styled(one_line(text), style)
+
+
+def styled(text: str, style: str) -> str:
+    """Return `text`, which must be inert already, styled if stdout is a terminal."""
     return f"\x1b[{style}m{text}\x1b[0m" if _COLOURED and style and text else text
 
 
