@@ -48,12 +48,18 @@ def init(model: str | None, unasked: bool, as_json: bool) -> None:
         unasked = confirm("May the agent work unasked inside the sandbox?", default=True)
     if unasked:
         text = _with_unasked_lines(text, path)
-    model = _save(daemon, path, text)
+    agent = _save(daemon, path, text)
     if as_json:
-        show_json({"file": path, "model": model, "models": found})
+        show_json({"file": path, "model": agent["model"], "models": found})
     else:
-        verb = "Kept" if text == old else "Wrote"
-        show(f"{verb} {place(path)}, with the model {one_line(model)}. Run `mm` in a project.")
+        _report(agent, f"{'Kept' if text == old else 'Wrote'} {place(path)}")
+
+
+def _report(agent: "Json", done: str) -> None:
+    show(f"{done}, with the model {one_line(agent['model'])}. Run `mm` in a project.")
+    (state,) = next(row["values"] for row in agent["sandbox"] if row["key"] == "sandbox")
+    if state != "on":
+        warn(f"The sandbox here: {state}")
 
 
 def _read(path: str) -> str | None:
@@ -143,15 +149,15 @@ def _newline(text: str) -> str:
     return "\r\n" if "\r\n" in text else "\n"
 
 
-def _save(daemon: Connection, path: str, text: str) -> str:
-    """Save the file if it loads, and return its model. A bad default would stop other agents."""
+def _save(daemon: Connection, path: str, text: str) -> "Json":
+    """Save the file if it loads, and describe its agent. A bad default would stop other agents."""
     target = os.path.realpath(path)
     trial = f"{target}.{os.getpid()}.new"
     create(trial, text)
     try:
         if os.path.exists(target):
             shutil.copymode(target, trial)
-        model: str = daemon.call("_mm/check", {"file": trial})["agents"][0]["model"]
+        agent: Json = daemon.call("_mm/check", {"file": trial})["agents"][0]
         os.replace(trial, target)
     except Failure as failure:
         message = failure.message.replace(trial, path)
@@ -159,4 +165,4 @@ def _save(daemon: Connection, path: str, text: str) -> str:
     finally:
         if os.path.exists(trial):
             os.unlink(trial)
-    return model
+    return agent
