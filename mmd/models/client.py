@@ -22,7 +22,7 @@ from mmd.models.failures import ServerFault, Unreachable, brief
 from mmd.models.http import Http
 from mmd.models.lookups import SharedLookups
 from mmd.models.prices import Tariff
-from mmd.models.quirks import Option
+from mmd.models.quirks import FEWER_TOOLS, MAX_TOOLS, Option
 from mmd.models.reply import MAX_TOKENS, ReplyBuilder
 from mmd.models.servers import Server
 
@@ -101,7 +101,7 @@ class ModelClient:
                     if lacks_images:
                         emit(Notice(f"{self._choice} does not take an image, and got a note"))
                     return await self._accept(request, endpoint, builder, emit)
-            problem = self._describe(fault, endpoint)
+            problem = self._describe(fault, request, endpoint)
             if fault.is_malformed_call:  # first, since its body quotes what the model wrote
                 raise MalformedCall(problem)
             if fault.is_overflow:
@@ -209,11 +209,13 @@ class ModelClient:
         emit(Notice(f"{problem}; retry {retry} of {allowed} in {seconds:.1f} s"))
         await asyncio.sleep(seconds)
 
-    def _describe(self, fault: ServerFault, endpoint: Endpoint) -> str:
+    def _describe(self, fault: ServerFault, request: Request, endpoint: Endpoint) -> str:
         problem = f"{endpoint.title} {fault}"
         if words := brief(fault.body, endpoint.secrets).removesuffix("."):
             problem += f": {words}"
         advice = self._key_advice() if fault.status == 401 else fault.advice
+        if fault.is_unexplained and len(request.tools) > MAX_TOOLS:
+            advice = FEWER_TOOLS
         return f"{problem}; {advice}" if advice else problem
 
     def _key_advice(self) -> str:

@@ -87,6 +87,9 @@ class Advice(NamedTuple):
     """The one API that it is for, if it is not for all."""
 
 
+MAX_TOOLS = 128
+"""OpenAI's limit, which other providers have copied."""
+FEWER_TOOLS = "for too many tools, choose fewer with `tools` in each entry of `mcpServers`"
 ADVICE = (
     Advice(
         _any_of(r"v1/responses", r"responses api"),
@@ -103,7 +106,7 @@ ADVICE = (
             r"tools\W.{0,40}(array too long|maximum number of items)",  # OpenAI, Groq
             r"too many tools|maximum (of \d+ )?tools",
         ),
-        "the agent has too many tools: choose fewer with `tools` in each entry of `mcpServers`",
+        FEWER_TOOLS,
     ),
     Advice(
         _any_of(r"does not support tools", r"endpoints found that support tool"),

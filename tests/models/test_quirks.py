@@ -1,6 +1,7 @@
 """No reply leaves a conversation unable to go on, and no part of an answer passes as whole."""
 
 import json
+import sys
 
 import pytest
 
@@ -16,6 +17,22 @@ JSON = {"Content-Type": "application/json"}
 ECHO = json.dumps({"command": "echo ran >> log"})
 STOP = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
 LONG = "word " * 3000
+MANY_TOOLS = """
+    import json, sys
+    schema = {"type": "object", "oneOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}
+    server = {"name": "many", "version": "1"}
+    results = {
+        "initialize": {
+            "protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": server
+        },
+        "tools/list": {"tools": [{"name": f"t{n}", "inputSchema": schema} for n in range(130)]},
+    }
+    for request in map(json.loads, sys.stdin):
+        if "id" in request:
+            result = results.get(request["method"])
+            reply = {"result": result} if result else {"error": {"code": -32601, "message": "no"}}
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+"""
 
 
 def delta(finish_reason=None, **fields):
@@ -245,8 +262,12 @@ def test_an_option_comes_back_if_doing_without_it_did_not_help(mm, talk, model):
     assert ["response_format" in sent.body for sent in model.requests] == [True, False, True]
 
 
-def test_too_many_tools_name_the_key_that_chooses_among_them(talk, model):
+def test_too_many_tools_name_the_key_that_chooses_among_them(mm, talk, model):
     words = "Invalid 'tools': array too long. Expected an array with maximum length 128."
-    model.say(http_error(400, words))
-    with pytest.raises(RpcError, match="`tools` in each entry of `mcpServers`"):
-        talk().ask()
+    server = mm.write("server.py", MANY_TOOLS)
+    chat = talk(mcpServers={"many": {"command": sys.executable, "args": [server]}})
+    for refusal in (words, "zu viele"):
+        model.say(http_error(400, refusal))
+        with pytest.raises(RpcError, match="`tools` in each entry of `mcpServers`"):
+            chat.ask()
+    assert model.requests[0].tools["many__t0"]["parameters"]["properties"] == {"a": {}, "b": {}}
