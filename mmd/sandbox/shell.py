@@ -23,7 +23,7 @@ _SIZE_DIGITS = 8
 _LINE = "BASH_EXECUTION_STRING"
 _RECEIVE = (
     f'read -rN{_SIZE_DIGITS} _s && read -rN"$_s" _s || exit; read -rN2000000000 {_LINE} || :; '
-    f'eval "$_s"; eval "${_LINE}"'
+    f'eval "$_s"; eval -- "${_LINE}"'
 )
 # Without --norc, bash reads ~/.bashrc when it believes that sshd started it.
 _COMMAND = (BASH, "--norc", "-c", _RECEIVE)
