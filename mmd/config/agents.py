@@ -164,4 +164,5 @@ def _left_out(included: _File, own: _File) -> Iterator[str]:
                 f" set {key} in {own.path}"
             )
     if keys:
-        yield f"{included.path} is included for its hooks and tests; not used: {', '.join(keys)}"
+        unused = ", ".join(keys)
+        yield f"{included.path} is included for its hooks, rules and tests; not used: {unused}"

@@ -19,9 +19,13 @@ _KEYS = (*SHARED_KEYS, "sandbox", "limits")
 
 
 def policy_paths(env: Mapping[str, str]) -> tuple[str, ...]:
-    """Return where policy files may be. The machine's comes last, so that its hooks run last."""
-    config_dir = os.path.dirname(contract.user_agent_file(env))
-    return os.path.join(config_dir, "policy.yaml"), MACHINE_POLICY
+    """Return where policy files may be. The machine's comes last, so that its hooks run last.
+
+    The default config folder always counts, so that a variable that moves it lifts no policy.
+    """
+    agent_files = (contract.user_agent_file(one) for one in ({"HOME": env.get("HOME", "")}, env))
+    users = (os.path.join(os.path.dirname(file), "policy.yaml") for file in agent_files)
+    return (*dict.fromkeys(users), MACHINE_POLICY)
 
 
 def read_policy(paths: Sequence[str], files: Files) -> Policy:

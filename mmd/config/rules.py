@@ -63,9 +63,9 @@ def parse_rule(text: str, kind: RuleKind, origin: str) -> Rule:
 def _flaw(tool: str, pattern: str, kind: RuleKind) -> str | None:
     if not pattern:
         return f"its pattern is empty; write {tool} alone"
-    if tool == "bash":
+    if fnmatchcase("bash", tool):
         return command_flaw(pattern, kind)
-    return _path_flaw(pattern) if tool in FILE_TOOLS else None
+    return _path_flaw(pattern) if any(fnmatchcase(name, tool) for name in FILE_TOOLS) else None
 
 
 def command_flaw(pattern: str, kind: RuleKind) -> str | None:

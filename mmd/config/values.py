@@ -77,9 +77,6 @@ class PythonSource(Struct, frozen=True):
     """The line of `file` on which `source` starts."""
 
 
-AllowRule = Rule
-
-
 class ClaudeHandler(Struct, frozen=True):
     """What sets a hook from a Claude Code settings file apart."""
 

@@ -86,7 +86,7 @@ def decide(call: Call, permissions: Permissions, hooks: HookSay = _SILENT) -> De
     """Decide a call as its `preToolCall` hooks left it. The first row that fits wins."""
     if hooks.outcome == "deny":
         return Refuse(hooks.reason)
-    denied = _first_match(permissions.deny, call, both_changes=True)
+    denied = _first_match(permissions.deny, call, both_changes=True) or _hidden(call, permissions)
     if denied and denied.certain:
         return Refuse(f"the deny rule {_describe(denied.rule)} matches it", denied.rule)
 
@@ -110,6 +110,15 @@ def decide(call: Call, permissions: Permissions, hooks: HookSay = _SILENT) -> De
 def _first_match(rule_sets: Iterable[RuleSet], call: Call, *, both_changes: bool) -> Match | None:
     matches = (rules.catches(call, both_changes=both_changes) for rules in rule_sets)
     return max(filter(None, matches), key=lambda match: match.certain, default=None)
+
+
+def _hidden(call: Call, permissions: Permissions) -> Match | None:
+    """An `edit` tells what a file holds, so a `deny` on reading that path binds it too."""
+    if call.tool != "edit":
+        return None
+    paths = filter(None, (call.path, call.written_path))
+    found = (rules.hides(path) for path in paths for rules in permissions.deny)
+    return next((Match(rule) for rule in found if rule), None)
 
 
 def _describe(rule: Rule) -> str:

@@ -5,6 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -45,7 +46,7 @@ class PathPattern:
         roots = _strict_roots(head, folders) if strict else _loose_roots(head, tail, folders)
         self._roots = list(dict.fromkeys(roots))
         self._prefixes = tuple(os.path.join(root, "") for root in self._roots)
-        self._globs = [] if tail is None else _expand(tail, folders_too=not self._by_component)
+        self._globs = () if tail is None else _expand(tail, folders_too=not self._by_component)
 
     def matches(self, path: str) -> bool:
         if not self._globs:
@@ -67,6 +68,7 @@ class PathPattern:
         )
 
 
+@lru_cache(maxsize=1024)
 def _split(pattern: str) -> tuple[str, str | None]:
     """Return the folders before the first wildcard, and the rest. `docs/` means `docs/*`."""
     if pattern.endswith("/") or pattern in (".", "..", "~"):
@@ -101,14 +103,25 @@ def _loose_roots(head: str, tail: str | None, folders: Folders) -> Iterator[str]
         yield "/"
         return
     from_top = folders.project and not head.startswith("..")
-    for base in (folders.cwd, folders.project if from_top else None):
+    for base in {folders.cwd, folders.project if from_top else None}:
         if base:
             root = _absolute(head, base, folders)
             yield root
-            yield os.path.realpath(root)
+            if _has_link(root, base):
+                yield os.path.realpath(root)
 
 
-def _expand(pattern: str, *, folders_too: bool) -> list[str]:
+def _has_link(path: str, real_folder: str) -> bool:
+    """Look only at the part below a folder that is known to have none: rules can be many."""
+    while not is_within(path, real_folder):
+        if os.path.islink(path):
+            return True
+        path = os.path.dirname(path)
+    return False
+
+
+@lru_cache(maxsize=1024)
+def _expand(pattern: str, *, folders_too: bool) -> tuple[str, ...]:
     """Return plain globs for `{a,b}`, and with `folders_too` for a `**/` that is no folder."""
     done: list[str] = []
     pending = [pattern]
@@ -122,7 +135,7 @@ def _expand(pattern: str, *, folders_too: bool) -> list[str]:
             done.append(text)
             continue
         pending += (text[: found.start()] + choice + text[found.end() :] for choice in choices)
-    return done
+    return tuple(done)
 
 
 def is_too_varied(pattern: str) -> bool:

@@ -4,7 +4,7 @@ import fnmatch
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -34,6 +34,7 @@ class RuleSet:
         self.rules = tuple(rules)
         self.folders = folders
         self._by_tools: dict[tuple[str, ...], _ToolRules] = {}
+        self._paths: dict[tuple[_ToolRules, bool], list[tuple[Rule, PathPattern]]] = {}
 
     def covers(self, call: Call, *, patterned: bool = False, exact: bool = False) -> bool:
         """Return whether an `allow` rule matches the whole call.
@@ -52,7 +53,7 @@ class RuleSet:
         if call.path:
             return any(
                 pattern.matches(call.path) and not (exact and has_wildcard(rule.pattern or ""))
-                for rule, pattern in rules.strict_paths
+                for rule, pattern in self._path_patterns(rules, strict=True)
             )
         return any(fnmatchcase(call.subject, rule.pattern or "") for rule in rules.patterned)
 
@@ -78,23 +79,30 @@ class RuleSet:
             return by_text or _catch_line(rules.loose_commands, Mentions(line, in_doubt))
         if call.path:
             paths = {call.path, call.written_path or call.path}
-            found = (
-                r for path in paths for r, pattern in rules.loose_paths if pattern.matches(path)
-            )
+            patterns = self._path_patterns(rules, strict=False)
+            found = (rule for path in paths for rule, pattern in patterns if pattern.matches(path))
         else:
             found = (r for r in rules.patterned if fnmatchcase(call.subject, r.pattern or ""))
         return next(map(Match, found), None)
 
     def hides(self, path: str) -> Rule | None:
         """Return the `read(…)` rule that matches an absolute path, if these are `deny` rules."""
-        patterns = self._for(("read",)).loose_paths
+        patterns = self._path_patterns(self._for(("read",)), strict=False)
         return next((rule for rule, pattern in patterns if pattern.matches(path)), None)
 
     def _for(self, tools: tuple[str, ...]) -> "_ToolRules":
         if tools not in self._by_tools:
-            rules = [r for r in self.rules if any(fnmatchcase(tool, r.tool) for tool in tools)]
-            self._by_tools[tools] = _ToolRules(rules, self.folders)
+            self._by_tools[tools] = _rules_for(self.rules, tools)
         return self._by_tools[tools]
+
+    def _path_patterns(
+        self, rules: "_ToolRules", *, strict: bool
+    ) -> list[tuple[Rule, PathPattern]]:
+        if (rules, strict) not in self._paths:
+            self._paths[rules, strict] = [
+                (rule, PathPattern(rule, self.folders, strict=strict)) for rule in rules.patterned
+            ]
+        return self._paths[rules, strict]
 
 
 def covers_line(rules: Iterable[Rule], line: str) -> bool:
@@ -118,12 +126,11 @@ class _ByProgram(Generic[P]):
 class _ToolRules:
     """The rules that name one tool."""
 
-    def __init__(self, rules: Sequence[Rule], folders: Folders) -> None:
+    def __init__(self, rules: Sequence[Rule]) -> None:
         self.bare = [rule for rule in rules if rule.pattern is None]
         self.patterned = [rule for rule in rules if rule.pattern is not None]
         self.as_text = [rule for rule in self.patterned if rule.as_text]
         self._by_words = [rule for rule in self.patterned if not rule.as_text]
-        self._folders = folders
 
     @cached_property
     def strict_commands(self) -> _ByProgram[StrictPattern]:
@@ -133,13 +140,10 @@ class _ToolRules:
     def loose_commands(self) -> _ByProgram[LoosePattern]:
         return _ByProgram((rule, LoosePattern(rule.pattern or "")) for rule in self._by_words)
 
-    @cached_property
-    def strict_paths(self) -> list[tuple[Rule, PathPattern]]:
-        return [(rule, PathPattern(rule, self._folders, strict=True)) for rule in self.patterned]
 
-    @cached_property
-    def loose_paths(self) -> list[tuple[Rule, PathPattern]]:
-        return [(rule, PathPattern(rule, self._folders, strict=False)) for rule in self.patterned]
+@lru_cache(maxsize=64)  # the sessions of one agent share its compiled commands
+def _rules_for(rules: tuple[Rule, ...], tools: tuple[str, ...]) -> _ToolRules:
+    return _ToolRules([rule for rule in rules if any(fnmatchcase(t, rule.tool) for t in tools)])
 
 
 def _covers_line(patterns: _ByProgram[StrictPattern], line: str) -> bool:

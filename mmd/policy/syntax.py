@@ -14,13 +14,14 @@ from msgspec import Struct
 from mmd.policy.words import Kind, Part, Word, decode_escapes, expand_braces, join
 
 MAX_NESTING = 40
+MAX_TOKENS = 100_000
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
 _COMMENT = re.compile(r"#[^\n]*")
 _OPERATOR = re.compile(r";;&?|;&|;|&&|\|\||\|&|\||&(?!>)")
 _REDIRECTION = re.compile(r"(?:\d+|\{\w+\})?(<<<|<<-?|[<>]&|<>|>[>|]|[<>](?!\())|(&>>?)", re.ASCII)
 _TO_NO_FILE = re.compile(r"[12]?>&[12]|(?:[12&]?>>?|<) ?/dev/null")
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[[^\]\n]*\])?\+?=", re.ASCII)
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[[^\]\n]{0,1000}\])?\+?=", re.ASCII)
 _EMPTY_PARENTHESES = re.compile(r"[ \t]*\([ \t]*\)")
 _BEFORE_COMPOUND = re.compile(
     r"!(?=\()|(?:time(?:[ \t]+-p)?|coproc[ \t]+\w+)"
@@ -44,7 +45,7 @@ _CONTINUED_LINE = re.compile(r"((?:[^\n\\]|\\.?)*+)\n?", re.DOTALL)
 
 
 class Unreadable(Exception):
-    """The source is not valid bash, or is nested too deeply."""
+    """The source is not valid bash, or is too long or too deeply nested."""
 
 
 class Command(Struct):
@@ -55,6 +56,7 @@ class Command(Struct):
 
 class Script(Struct):
     commands: list[Command] = []
+    tokens: int = 0
     readable: bool = True
     """If false, `commands` holds only those before the fault."""
     expands: bool = False
@@ -372,6 +374,9 @@ class _Parser:
 
     def _skip_blanks(self) -> str:
         """Pass over spaces and tabs, and return the next character."""
+        self._script.tokens += 1
+        if self._script.tokens > MAX_TOKENS:
+            raise Unreadable
         self._take(_BLANKS)
         return self._peek()
 

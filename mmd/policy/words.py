@@ -10,8 +10,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 MAX_BRACE_WORDS = 256
+MAX_PATTERN_CHARACTERS = 256
 
-_GLOB = re.compile(r"[*?]|\[.+\]")
+_GLOB = re.compile(r"[*?]|\[[^\[\]]+\]")
 _BRACE_SYNTAX = re.compile(r"([{,}])")
 _RANGE = re.compile(r"\{(?:-?\d+\.\.-?\d+|[A-Za-z]\.\.[A-Za-z])(?:\.\.-?\d+)?\}")
 _ESCAPE = re.compile(
@@ -60,6 +61,8 @@ def join(parts: Sequence[Part]) -> Word:
     if not is_glob and Kind.VALUE not in kinds:
         return Word(text)
     pattern = "".join(map(_as_glob, parts))
+    if len(pattern) > MAX_PATTERN_CHARACTERS:
+        pattern = "*"
     return Word(text, pattern, unknown=Kind.VALUE in kinds, splits=is_glob)
 
 

@@ -8,7 +8,7 @@ from itertools import dropwhile
 from msgspec import Struct
 
 from mmd.policy.syntax import Command
-from mmd.policy.words import ANYTHING, Word
+from mmd.policy.words import ANYTHING, MAX_PATTERN_CHARACTERS, Word
 
 Inner = Command | Word
 """A command to run, or a word that holds shell source."""
@@ -210,7 +210,7 @@ def _with_placeholder(word: Word, placeholder: str, value: str) -> Word:
     if placeholder not in word.text:
         return word
     pattern = value.join(map(glob.escape, word.text.split(placeholder)))
-    return Word(word.text, pattern, unknown=True)
+    return Word(word.text, pattern if len(pattern) <= MAX_PATTERN_CHARACTERS else "*", unknown=True)
 
 
 def _xargs(command: Command) -> Iterator[Inner]:

@@ -36,6 +36,7 @@ def case(keys):
     return f"hookTests:\n  - event: preToolCall\n    input: {{tool: {{name: bash}}}}\n    {keys}\n"
 
 
+GITHUB = "mcpServers: {github: {command: x}}\n"
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(20))
 MISTAKES = [
     ("name: a\nhoks: {}", 2, "did you mean hooks?"),
@@ -103,6 +104,47 @@ MISTAKES = [
     (case("expect: {}"), 4, "could never fail"),
     (case("expect: {outcome: denied}"), 4, "did you mean deny?"),
     (case("expect: {answer: a}"), 4, "no part of what preToolCall can change"),
+    (case("expect: {outcome: ask}\n    files: [../rules]"), 5, "not a relative path inside"),
+    (hook("python: a.py"), 3, "needs command or python, not both"),
+    ("hooks:\n  preAsk:\n    - python: gone.py", 3, "gone.py: No such file"),
+    (module("sandbox: true"), 4, "sandbox goes with command"),
+    ("include:\n  - mm:carefull", 2, "did you mean mm:careful?"),
+    (hook("matcher: ^(Bash|write)$"), 4, "the part '^Bash$' of the matcher"),
+    (hook("matcher: read|(?:wr|ed)ite"), 4, "did you mean edit?"),
+    (hook("matcher: Bash|github__") + GITHUB, 4, "did you mean bash?"),
+    (hook("matcher: ^mcp__github__"), 4, "without mcp__"),
+    (hook("matcher: ^gihub__") + GITHUB, 4, "did you mean github__?"),
+    (hook("matcher: a|exprt", "postAsk") + "mmConfigs: {a: {command: x}}", 4, "the part 'exprt'"),
+    (GITHUB + "deny:\n  - gihub__delete_*", 3, "did you mean github__?"),
+    ("deny: mcp__github__*", 1, "without mcp__"),
+    ("deny: Bash*", 1, "did you mean bash?"),
+    ("deny: github__find(a)", 1, "takes no pattern"),
+    ("mmConfigs: {expert: {command: x}}\ndeny: ask_agent(exprt)", 2, "did you mean expert?"),
+    ("deny:\n  - bash(ls)\n  - bash(curl * | sh)", 3, "one rule for each"),
+    ("ask: bash(echo > a)", 1, "no redirection"),
+    ("ask: bash(A=1 make)", 1, "not with an assignment"),
+    ("deny: bash(echo 'a)", 1, "quote is not closed"),
+    ("deny: bash( )", 1, "pattern is empty"),
+    ("allow: bash(echo $A)", 1, "expands a variable"),
+    ("allow: write($HOME/a)", 1, "start it with ~/"),
+    ("deny: read(src\\a)", 1, "no backslash"),
+    ("deny: read(*/../a)", 1, "after a wildcard"),
+    ("deny: read(" + "{a,b}" * 30 + ")", 1, "more than 256 patterns"),
+    ("sandbox: maybe", 1, "true or false"),
+    ("sandbox:\n  readonly: true", 2, "did you mean readOnly?"),
+    ("sandbox:\n  network:", 2, "write [] for none"),
+    ("sandbox:\n  network:\n    - a.example\n    - https://b.example", 4, "scheme or a path"),
+    ("sandbox:\n  publish: [70000]", 2, "from 1 to 65535"),
+    ("sandbox:\n  read: ['data/*']", 2, "has a wildcard"),
+    ("sandbox:\n  write: [$HOME/a]", 2, "not expanded"),
+    ("sandbox:\n  outside: [gh pr view | cat]", 2, "one rule for each"),
+    ("limits: {cost: '2,50'}", 1, "not an amount of dollars"),
+    ("limits: {cost: 0}", 1, "above zero"),
+    ("model:\n  name: openai/a\n  price: {input: 1}", 3, "needs a value for output"),
+    ("model:\n  name: openai/a\n  apiKeyEnv: A\n  apiKeyCommand: b", 4, "not both"),
+    ("model:\n  name: anthropic/a\n  api: responses", 3, "goes with provider openai"),
+    ("model:\n  name: openai/a\n  headers: {X Team: a}", 3, "cannot name an HTTP header"),
+    ("mcpServers:\n  a:\n    command: x\n    type: http", 4, "needs url"),
     ("hookTests: {event: preAsk, expect: {outcome: pass}}", 1, "needs input.ask"),
 ]
 
@@ -242,6 +284,6 @@ def test_the_schema_fits_the_demos_and_the_reference_names_its_keys(mm):
     assert not validator.is_valid({"hooks": {"preToolcall": []}})
     for section in (schema, *schema["$defs"].values()):
         assert all(key["description"] for key in section["properties"].values())
-    for name in ("ModelEntry", "LimitsEntry", "McpEntry", "CalleeEntry", "HookEntry", "CaseEntry"):
-        for key in (*schema["properties"], *schema["$defs"][name]["properties"]):
+    for name in ("Model", "Price", "Limits", "Sandbox", "Mcp", "Callee", "Hook", "Case"):
+        for key in (*schema["properties"], *schema["$defs"][f"{name}Entry"]["properties"]):
             assert f"`{key}`" in REFERENCE
