@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator, Sequence
 
 from mmd.undo.changes import Change, State, is_folder
-from mmd.undo.contents import Copies
+from mmd.undo.copies import Copies
 
 MAX_PATCH_BYTES = 1 << 20
 _MAX_ALIGNED_LINES = 10_000

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple, Protocol
 
 from mmd.errors import MmError
+from mmd.messages import excerpt
 from mmd.undo.disk import MAX_FILE_BYTES
 from mmd.undo.patch import quoted
 from mmd.undo.records import Record, RecordFile
@@ -20,6 +21,7 @@ _SLOW_SCAN_SECONDS = 0.03
 _THINKING_SECONDS = 0.02
 _HEARTBEAT_SECONDS = 1
 _MAX_NAMED = 3
+_MAX_NOTES = 100
 
 
 class Subject(Protocol):
@@ -29,7 +31,7 @@ class Subject(Protocol):
         """Return the project to record. Raise `MmError` if there is none."""
 
     def describe(self, record: Record) -> None:
-        """Fill in what the session knows so far: the question, and the protected files."""
+        """Fill in the question, and the `write` folders."""
 
     def notify(self, text: str) -> None: ...
 
@@ -81,12 +83,17 @@ class Recording:
             if self._is_slow and self._file and not self._running:
                 self.scan_soon()
 
+    def note_outside(self, what: str, subject: str) -> None:
+        """Name something that was done beyond the project, and that undo can't take back."""
+        note = (what, excerpt(subject))
+        if note not in self.record.outside and len(self.record.outside) < _MAX_NOTES:
+            self.record.outside.append(note)
+
     async def finish(self) -> None:
         """Complete the record. This goes on if it is cancelled."""
         self._schedule(0, None)
         if not self._opening:
             return
-        self._subject.describe(self.record)
         closed = self._service.submit(self._session, self._close)
         if not self._begun:  # cancelled during the first scan, which nobody should wait for
             closed.cancel()

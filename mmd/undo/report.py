@@ -120,7 +120,7 @@ def _irreversible(record: Record) -> list[str]:
     notes += [f"{what}: {_code(subject)}" for what, subject in record.outside]
     notes += [f"anything changed in the `write` folder {_code(f)}" for f in record.write_folders]
     if record.unconfined:
-        notes.append("anything that commands did beyond the project, since they had no sandbox")
+        notes.append("anything that commands or callees with no sandbox did beyond the project")
     return notes + [f"{_code(file.path)}: {file.what}" for file in _reasons(record.unrecorded)]
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from mmd.undo import disk
 from mmd.undo.changes import Change, State, is_folder
-from mmd.undo.contents import Copies
+from mmd.undo.copies import Copies
 
 CHANGED_SINCE = "changed since"
 DRAFT_NAME = b".mm-restoring"

@@ -3,20 +3,17 @@
 import hashlib
 import os
 import re
-import stat
 from collections.abc import Collection
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mmd.policy.secrets import is_secret_name
-from mmd.undo.disk import MODE, Stamp
+from mmd.undo.git_data import GitData
 from mmd.undo.patterns import Patterns
-from mmd.undo.repository import Repository
-from mmd.undo.snapshot import Entry, Kind
+from mmd.undo.snapshot import Kind
 
 DEPENDENCY_FOLDERS = (b"node_modules", b".venv")
-_LEFT_OUT = (Kind.IGNORED, Kind.SECRET, Kind.DEPENDENCIES)
 _FILTERED = re.compile(rb"^[ \t]*(\S+)[ \t].*?\b(?:filter|working-tree-encoding)=", re.MULTILINE)
 
 
@@ -26,7 +23,7 @@ class Rules(Struct, frozen=True):
     ignores: Patterns = Patterns()
     filtered: Patterns = Patterns()
     """Files that git rewrites as it stores them, so that its objects are no copies."""
-    repository: Repository | None = None
+    repository: GitData | None = None
     untracked: Kind | None = None
     """In a folder that is entered only for its tracked files, why the others are left out."""
     key: bytes = b""
@@ -59,14 +56,6 @@ class Rules(Struct, frozen=True):
         if is_folder:
             return Kind.DEPENDENCIES if name in DEPENDENCY_FOLDERS else None
         return Kind.SECRET if is_secret_name(os.fsdecode(prefix + name)) else None
-
-    def reason(self, prefix: bytes, name: bytes, stamp: Stamp, before: Entry | None) -> Kind | None:
-        """Return why an untracked name is left out. What a question started with decides first."""
-        if before and before.kind not in _LEFT_OUT:
-            return None
-        if before:
-            return before.kind
-        return self.reason_if_untracked(prefix, name, stat.S_ISDIR(stamp[MODE]))
 
 
 def _hash(*parts: bytes) -> bytes:

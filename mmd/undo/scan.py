@@ -13,11 +13,13 @@ import msgspec
 from msgspec import Struct
 
 from mmd.errors import MmError
-from mmd.undo import disk, git
-from mmd.undo.contents import Borrowed, Copies
+from mmd.sandbox.git.repository import open_repository
+from mmd.undo import disk
+from mmd.undo.borrowed import Borrowed
+from mmd.undo.copies import Copies
 from mmd.undo.disk import CTIME, MAX_FILE_BYTES, MODE, SIZE, Stamp
+from mmd.undo.git_data import GitData
 from mmd.undo.patterns import MAX_PATTERN_FILE_BYTES
-from mmd.undo.repository import Repository
 from mmd.undo.rules import Rules
 from mmd.undo.snapshot import Entries, Entry, Folder, Kind, Snapshot
 
@@ -28,6 +30,7 @@ _WORTH_BORROWING_FILES = 200
 _WORTH_BORROWING_BYTES = 4 << 20
 _SECOND = 10**9
 _CLOCK_TICK = _SECOND // 50
+_LEFT_OUT = (Kind.IGNORED, Kind.SECRET, Kind.DEPENDENCIES)
 _KEPT_TYPES = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 
 
@@ -36,9 +39,14 @@ class Stopped(Exception):
 
 
 class Project(Struct, frozen=True):
+    """What to record. The functions may block."""
+
     root: bytes
-    env: Mapping[str, str] = {}
-    """The user's, in which git's global ignores are found."""
+    user_ignores: Callable[[], bytes] = bytes
+    """Gives the patterns that the user has git ignore in every repository."""
+    is_secret: Callable[[str], bool] = lambda path: True
+    """Judges an untracked file that is named like a secret, by its absolute path."""
+    protected: Callable[[], list[str]] = list
     skipped: frozenset[bytes] = frozenset()
     """Folders that are mm's own, by their paths in the project."""
 
@@ -75,7 +83,7 @@ class Scan:
         # A question that fills the project to its limit must not make itself impossible to undo.
         self._allowance = 2 if before else 1
         self._names = 0
-        self._top_repository: Repository | None = None
+        self._top_repository: GitData | None = None
         self._folders: dict[bytes, Folder] = {}
         self._drafts: dict[bytes, Entries] = {}
         self._wanted: list[_Wanted] = []
@@ -144,10 +152,8 @@ class Scan:
 
         folder.gitignore = read(".gitignore")
         repository = None
-        if ".git" in names:
-            repository = Repository(os.path.join(self._project.root, prefix), prefix)
-            folder.excludes = git.user_ignores(self._project.env)
-            folder.excludes += b"\n" + repository.info(b"exclude")
+        if ".git" in names and (repository := self._repository_at(prefix)):
+            folder.excludes = self._project.user_ignores() + b"\n" + repository.info(b"exclude")
             if not prefix:
                 self._top_repository = repository
         source = self._before.folder(prefix) if self._before else folder
@@ -168,6 +174,10 @@ class Scan:
         folder.rules_key = rules.key_with(rules.tracked(prefix))
         return rules
 
+    def _repository_at(self, prefix: bytes) -> GitData | None:
+        found = open_repository(os.fsdecode(os.path.join(self._project.root, prefix).rstrip(b"/")))
+        return GitData(found, prefix) if found else None
+
     def _classify(self, prefix: bytes, stamps: dict[str, Stamp], rules: Rules) -> Entries:
         previous = self._previous.folder(prefix).entries()
         before = self._before.folder(prefix).entries() if self._before else {}
@@ -182,9 +192,7 @@ class Scan:
             known = previous.get(name)
             if file_type == stat.S_IFDIR and prefix + name in self._project.skipped:
                 entries[name] = Entry(Kind.IGNORED, stamp)
-            elif indexed is None and (
-                reason := rules.reason(prefix, name, stamp, before.get(name))
-            ):
+            elif indexed is None and (reason := self._left_out(prefix, name, stamp, rules, before)):
                 entries[name] = Entry(reason, stamp)
             elif file_type == stat.S_IFDIR:
                 entries[name] = Entry(Kind.FOLDER, stamp)
@@ -198,9 +206,21 @@ class Scan:
                         entry.digest = lender.unchanged_digest(indexed, stamp) or b""
         return entries
 
+    def _left_out(
+        self, prefix: bytes, name: bytes, stamp: Stamp, rules: Rules, before: Entries
+    ) -> Kind | None:
+        """Return why an untracked name is left out. What a question started with decides first."""
+        if started_as := before.get(name):
+            return started_as.kind if started_as.kind in _LEFT_OUT else None
+        reason = rules.reason_if_untracked(prefix, name, stat.S_ISDIR(stamp[MODE]))
+        if reason is Kind.SECRET:
+            path = os.fsdecode(os.path.join(self._project.root, prefix, name))
+            return reason if self._project.is_secret(path) else None
+        return reason
+
     # Keeping contents.
 
-    def _start_borrowing(self, repository: Repository) -> None:
+    def _start_borrowing(self, repository: GitData) -> None:
         """Borrow while the listing goes on. Only a first scan does: later ones find little new."""
         if self._previous.id:
             return

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from mmd.paths import is_within
+from mmd.sandbox.protected import is_protected_name
 from mmd.undo import patch, restore
 from mmd.undo.changes import Comparison, moved_refs
 from mmd.undo.disk import CTIME
@@ -70,6 +70,7 @@ class Store:
         records, name = self.records(session), vault_name(project.root)
         with self.vault(name) as vault:
             before = self._snapshot(vault, project, None, reuse)
+            record.protected = list(map(os.fsencode, project.protected()))
             records.folder.mkdir(0o700, parents=True, exist_ok=True)
             file = records.new(name, "open")
             file.before.unlink(missing_ok=True)
@@ -81,8 +82,9 @@ class Store:
         """Complete a record with what has changed since it was opened. Drop it if nothing has."""
         with self.vault(file.project) as vault:
             before = read_snapshot(file.before)
-            if before.id:
-                after = self._snapshot(vault, project, before, reuse)
+            after = self._snapshot(vault, project, before, reuse) if before.id else before
+            if after.id != before.id:
+                record.protected = list({*record.protected, *map(os.fsencode, project.protected())})
                 last_active = file.path.stat().st_mtime_ns
                 comparison = Comparison(before, after, partial(_excuse, record, last_active))
                 record.changes = comparison.changes
@@ -170,8 +172,9 @@ class Store:
 
 
 def _excuse(record: Record, last_active: int, path: bytes, now: Entry | None) -> str:
-    whole = os.fsdecode(os.path.join(record.root, path))
-    if any(is_within(os.fsdecode(protected), whole) for protected in record.protected):
+    whole = os.path.join(record.root, path) + b"/"
+    is_listed = any(whole.startswith(each + b"/") for each in record.protected)
+    if is_listed or is_protected_name(os.fsdecode(b"/" + path)):
         return "a protected file"
     is_file = now and now.kind is not Kind.FOLDER
     if record.interrupted and now and is_file and now.stamp[CTIME] > last_active:

@@ -13,7 +13,8 @@ import msgspec
 
 from mmd.errors import MmError
 from mmd.undo import disk
-from mmd.undo.contents import Borrowed, Copies
+from mmd.undo.borrowed import Borrowed
+from mmd.undo.copies import Copies
 from mmd.undo.scan import Project, Scan
 from mmd.undo.snapshot import Snapshot
 

@@ -43,7 +43,7 @@ class Scratch:
         self.root.mkdir()
         self.store = Store(self.folder / "store")
         self.env = {"PATH": os.environ["PATH"], "HOME": str(self.folder)} | GIT_ENV
-        self.project = Project(bytes(self.root), self.env)
+        self.project = Project(bytes(self.root), lambda: b"*.swp", protected=lambda: self.protected)
         self.protected = []
 
     def sh(self, script, stdin=None):
@@ -63,7 +63,7 @@ class Scratch:
         return tree(self.root)
 
     def open(self, session="s"):
-        record = Record(self.project.root, "question", self.protected)
+        record = Record(self.project.root, "question")
         file, self.too_large = self.store.open(session, self.project, record, b"")
         return file, record
 

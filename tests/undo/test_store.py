@@ -15,8 +15,6 @@ def changed(record):
 
 
 def test_what_git_ignored_before_the_question_is_left_out(scratch):
-    (scratch.folder / ".gitconfig").write_text("[core]\nexcludesFile = ~/ignores\n")
-    (scratch.folder / "ignores").write_text("*.swp\n")
     scratch.sh(r"""
         printf 'build/\n*.log\n' > .gitignore; mkdir build
         echo 1 | tee build/out build/kept a.log kept.log notes a.swp local; git init -q
@@ -46,7 +44,7 @@ def test_secret_protected_large_and_moved_files_are_named_and_left(scratch):
         echo dummy-secret | tee .env old.env; echo 1 | tee agent.yaml data.db
         mkdir node_modules; truncate -s {MAX_FILE_BYTES + 1} large; mkfifo pipe
     """)
-    scratch.protected = [bytes(scratch.root / "agent.yaml")]
+    scratch.protected = [str(scratch.root / "agent.yaml")]
     record = scratch.ask("""
         echo 2 | tee -a test.env .env agent.yaml large node_modules/a; mv data.db data.txt
     """)

@@ -1,70 +1,18 @@
-"""The contents of a project's files, by digest."""
+"""The contents of files that git already holds."""
 
 import os
 import shutil
-import sqlite3
+import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
-from mmd.undo import git
-from mmd.undo.disk import closing, digest_of
+from mmd.undo.disk import closing
 
+_SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
+_GIT_SECONDS = 120
 _BATCH_BYTES = 32 << 20
-_SCHEMA = """
-    PRAGMA auto_vacuum = FULL;
-    PRAGMA synchronous = NORMAL;
-    PRAGMA secure_delete = ON;
-    CREATE TABLE IF NOT EXISTS contents (digest BLOB UNIQUE, content BLOB);
-"""
-
-
-class Copies:
-    """Contents that mm has copied. What was added is lost unless `commit` is called."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.added_bytes = 0
-
-    @cached_property
-    def _database(self) -> sqlite3.Connection:
-        database = sqlite3.connect(self._path)
-        database.executescript(_SCHEMA)
-        return database
-
-    def __contains__(self, digest: bytes) -> bool:
-        query = "SELECT 1 FROM contents WHERE digest = ?"
-        return self._database.execute(query, (digest,)).fetchone() is not None
-
-    def add(self, content: bytes) -> bytes:
-        """Keep a content, and return its digest."""
-        digest = digest_of(content)
-        self._database.execute("INSERT OR IGNORE INTO contents VALUES (?, ?)", (digest, content))
-        self.added_bytes += len(content)
-        return digest
-
-    def get(self, digest: bytes) -> bytes:
-        query = "SELECT content FROM contents WHERE digest = ?"
-        row = self._database.execute(query, (digest,)).fetchone()
-        if row is None or digest_of(row[0]) != digest:
-            raise OSError("mm's copy of it is missing or damaged")
-        return bytes(row[0])
-
-    def keep_only(self, digests: Collection[bytes]) -> None:
-        rows = self._database.execute("SELECT digest FROM contents").fetchall()
-        unused = (row for row in rows if row[0] not in digests)
-        self._database.executemany("DELETE FROM contents WHERE digest = ?", unused)
-        self.commit()
-
-    def commit(self) -> None:
-        if "_database" in vars(self):
-            self._database.commit()
-
-    def close(self) -> None:
-        if "_database" in vars(self):
-            self._database.close()
 
 
 class Borrowed:
@@ -139,4 +87,18 @@ class Borrowed:
 
     def _cat_file(self, mode: str, digests: Collection[bytes]) -> bytes:
         names = "".join(f"{digest.hex()}\n" for digest in digests).encode()
-        return git.run_in(str(self._git_dir), "cat-file", "--buffer", mode, stdin=names)
+        if not (git := shutil.which("git", path=_SYSTEM_PATH)):
+            return b""
+        # Nothing of the project's or the user's is in reach, so git runs no program of theirs.
+        env = {
+            "GIT_DIR": str(self._git_dir),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_CONFIG_GLOBAL": os.devnull,
+        }
+        command = [git, "cat-file", "--buffer", mode]
+        try:
+            return subprocess.run(
+                command, input=names, env=env, cwd="/", capture_output=True, timeout=_GIT_SECONDS
+            ).stdout
+        except subprocess.TimeoutExpired:
+            return b""
