@@ -7,11 +7,14 @@ if [ -z "$diff" ]; then
     echo "Nothing to review."
     exit 0
 fi
-review=$(printf '%s\n' "$diff" | mm "$(dirname "$0")/agent.yaml" -p "Review this diff.") || exit 2
+result=$(printf '%s\n' "$diff" | mm "$(dirname "$0")/agent.yaml" --json --verbose -p "Review this diff.")
+# 4 is an answer too: the reviewer asked to leave its sandbox, and was refused.
+case $? in 0 | 4) ;; *) exit 2 ;; esac
 
 # Printed as indented JSON, so that no line of the model's can pass for a command to the CI runner.
-printf '%s\n' "$review" | python3 -I -c '
+printf '%s\n' "$result" | python3 -I -c '
 import json, sys
-review = json.load(sys.stdin)
-print(json.dumps(review, indent=2))
-sys.exit(review["verdict"] != "pass")'
+result = json.load(sys.stdin)
+print(json.dumps(result["data"], indent=2))
+print("calls:", result["calls"], "cost: $%.4f" % result["usage"]["cost"], file=sys.stderr)
+sys.exit(result["data"]["verdict"] != "pass")'

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support import ROOT, Held, http_error, wait_until
 from tests.support.docs import examples
 
@@ -40,3 +42,13 @@ def test_fifty_files_are_reviewed_at_the_same_time(mm, model):
     assert "no good" in second["error"]
     assert others == [{"file": f"src/{number:02}.py", "findings": []} for number in range(2, 50)]
     assert len((DEMO / "review.py").read_text().splitlines()) <= 20
+
+
+@pytest.mark.real_model
+@pytest.mark.timeout(900)
+def test_the_embedded_model_gives_typed_findings(mm):
+    mm.write("app.py", "eval(input())\n")
+    done = mm.command("python", DEMO / "review.py", "app.py", env={"MM_MODEL": "local"})
+    review = json.loads(done.stdout)
+    assert review.keys() == {"file", "findings"}
+    assert done.returncode == bool(review["findings"])

@@ -17,6 +17,7 @@ from mmclient import contract
 from mmd.service.logs import MAX_LOG_BYTES
 from mmd.service.serving import MAX_CONNECTIONS
 from tests.support import ROOT, Held, call, is_running, wait_until
+from tests.support.waiting import processes_in
 
 
 def foreground(mm, *command, **options):
@@ -45,9 +46,9 @@ def test_help_and_version_start_nothing(mm):
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_stops_it_cleanly_in_the_middle_of_a_command(mm, model, how):
     daemon = foreground(mm)
-    model.say(call("bash", command="trap '' TERM; echo $$ > pid.new; mv pid.new pid; sleep 100"))
+    model.say(call("bash", command="trap '' TERM; touch started; sleep 100"))
     client = mm.spawn("mm", mm.agent(yolo=True), "-p", "Wait.")
-    wait_until((mm.cwd / "pid").exists)
+    wait_until((mm.cwd / "started").exists)
     daemon.send_signal(how)
     log = daemon.communicate()[1]
     assert daemon.returncode == 0
@@ -55,7 +56,7 @@ def test_a_signal_stops_it_cleanly_in_the_middle_of_a_command(mm, model, how):
     assert "error" not in log
     assert client.wait() != 0
     assert not mm.socket.exists()
-    wait_until(lambda: not is_running(int(mm.read("pid"))))
+    wait_until(lambda: not processes_in(mm.cwd))
 
 
 def test_a_stuck_hook_does_not_hold_up_the_stop(mm):

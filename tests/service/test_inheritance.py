@@ -12,7 +12,7 @@ from tests.support import Held, call, is_running, wait_until
 
 SURVEY = (
     "nice; ulimit -Sf; ulimit -Hf; ulimit -n; ulimit -St; nproc; "
-    "grep -E '^Sig(Ign|Blk)' /proc/self/status"
+    "grep -E '^Sig(Ign|Blk)' /proc/self/status | cut -c 1-7,18-"  # the C library has those from 32
 )
 WRAPPERS = {
     "nice": 'exec nice -n 7 "$@"',
@@ -37,10 +37,10 @@ def under(wrapper, *command):
     return "bash", "-c", wrapper, "-", *command
 
 
-def by_agent(mm, model, wrapper, line):
+def by_agent(mm, model, wrapper, line, sandbox=False):
     """What `line` prints when an agent runs it for an `mm` that was started under `wrapper`."""
     model.say(call("bash", command=line), "Done.")
-    agent = mm.agent(yolo=True, sandbox=False)
+    agent = mm.agent(yolo=True, sandbox=sandbox)
     done = mm.command(*under(wrapper, "mm", agent, "-p", "Go."), status=0)
     assert done.stderr == ""
     return model.requests[-1].last.split()
@@ -59,11 +59,13 @@ def need(mm, wrapper):
         pytest.skip("this machine allows no user namespaces")
 
 
-def test_a_clients_limits_reach_its_commands_and_no_others(mm, model):
+@pytest.mark.parametrize("sandbox", [False, None], ids=["unconfined", "sandboxed"])
+def test_a_clients_limits_reach_its_commands_and_no_others(mm, model, sandbox):
     mm.ctl("start", status=0)
     daemon = mm.pid
     for wrapper in (*WRAPPERS.values(), PLAIN):
-        assert by_agent(mm, model, wrapper, SURVEY) == by_hand(mm, wrapper, SURVEY), wrapper
+        found = by_agent(mm, model, wrapper, SURVEY, sandbox)
+        assert found == by_hand(mm, wrapper, SURVEY), wrapper
     assert (mm.pid, private_daemons(mm)) == (daemon, [])
 
 
@@ -97,6 +99,15 @@ def test_a_confined_client_gets_a_daemon_with_its_own_rights(mm, wrapper):
     assert report.read_text() == expected
     assert expected.split() != by_hand(mm, PLAIN, RIGHTS)
     assert mm.pid == daemon
+
+
+def test_a_sandboxed_command_cannot_write_where_its_client_cannot(mm, model):
+    need(mm, wrapper := CONFINEMENTS["read-only project"])
+    mm.ctl("start", status=0)
+    model.say(call("bash", command="touch made"), call("write", path="made", content=""), "Done.")
+    mm.command(*under(wrapper, "mm", mm.agent(yolo=True), "-p", "Go."))
+    assert len(model.requests) == 3
+    assert not (mm.cwd / "made").exists()
 
 
 def test_a_private_daemon_ends_when_it_is_idle_or_is_told_to(mm):
