@@ -1,11 +1,68 @@
 """Hooks"""
 
+import argparse
+import inspect
 import json
 import shlex
+import ssl
+import statistics
+import tokenize
 
 from benchmarks import installs, work
 from benchmarks.daemon import Daemon
-from benchmarks.figures import Figure, check, duration, judged, under, within
+from benchmarks.figures import Figure, check, duration, faster, judged, under, within
+
+HOOKS = 20
+PYTHON_GUARD = {"python": installs.PROGRAMS / "guard.py"}
+
+
+def beside_node(lab, hook):
+    """What one of 20 hooks on an event adds to a turn: this hook, and the one for Node."""
+    daemon, script = Daemon(lab), None
+    if node := lab.peer(installs.node):
+        line = shlex.join([node, str(installs.PROGRAMS / "guard.cjs")])
+        script = work.guarded_turn(daemon, {"command": line}, HOOKS)
+    bare, own, theirs = lab.race(
+        work.turn(daemon, "bash-1"), work.guarded_turn(daemon, hook, HOOKS), script, rounds=8
+    )
+    return (own - bare) / HOOKS, theirs and (theirs - bare) / HOOKS
+
+
+def python_hook(lab):
+    own, node = beside_node(lab, PYTHON_GUARD)
+    yield faster("One `python:` hook, all in", own, "a Node hook", node, 50)
+
+
+def _masking(daemon, text, outcome):
+    """The time that the daemon reports for one run of mm:secrets on a question."""
+    client = daemon.connect(daemon.agent(include=["mm:secrets"]))
+
+    def run():
+        session = client.open()
+        _, result = client.prompt(session, text)
+        client.call("session/close", sessionId=session)
+        (hook,) = result["_meta"]["mm"]["hooks"]
+        check("the outcome", hook["outcome"], outcome)
+        return hook["durationMs"] / 1000
+
+    return run
+
+
+def secrets(lab):
+    daemon, length = Daemon(lab), 30_000
+    leak = "\nDB_PASS=made-up\nghp_" + "a1B2" * 9 + "\n"
+    sources = (inspect.getsource(module) * 2 for module in (argparse, ssl, tokenize))
+    texts = [source[: length - len(leak)] + leak for source in sources]
+    times = lab.race(*(_masking(daemon, text, "rewrite") for text in texts), rounds=5)
+    beside = f"the median of three files: {duration(statistics.median(times))}"
+    yield under("`mm:secrets` on 30,000 characters of source code", max(times), 0.003, beside)
+
+    hostile = 'é key=key password=" ://a: sk-eyJ -----BEGIN PRIVATE KEY----- '
+    short, long = lab.race(
+        *(_masking(daemon, (hostile * size)[:size], "pass") for size in (length, 10 * length)),
+        rounds=3,
+    )
+    yield within("`mm:secrets` on 300,000 hostile characters", long, "a tenth of it", short, 12)
 
 
 def lone_hook(lab):
@@ -82,4 +139,4 @@ def hook_test(lab):
     yield under("`mmctl hook test`, 100 wasm cases", *lab.race(run, rounds=7), 0.2)
 
 
-ROWS = (lone_hook, many_hooks, script_hook, big_input, restart, hook_test)
+ROWS = (python_hook, secrets, lone_hook, many_hooks, script_hook, big_input, restart, hook_test)
