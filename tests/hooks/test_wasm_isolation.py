@@ -99,6 +99,42 @@ def test_a_module_gets_its_whole_input_and_nothing_of_the_one_before(mm):
         assert json.loads(mm.read("logs/input").removeprefix("input"))["prompt"] == prompt
 
 
+def reading(descriptor=0, buffers_at=0, count_at=32, start=4096, length=4096):
+    """One read into an empty buffer and then this one. It exits with the errno, if there is one."""
+    return f"""
+        (i64.store (i32.const 0) (i64.const 0))
+        (i32.store (i32.const 8) (i32.const {start}))
+        (i32.store (i32.const 12) (i32.const {length}))
+        (call $check (call $fd_read (i32.const {descriptor}) (i32.const {buffers_at})
+            (i32.const 2) (i32.const {count_at})))"""
+
+
+def test_a_module_without_folders_gets_its_whole_input_too(mm):
+    echo_then_fail = f"""(loop {reading()}
+        (if (i32.load (i32.const 32)) (then
+            (call $put (i32.const 2) (i32.const 4096) (i32.load (i32.const 32)))
+            (br 1)))) unreachable"""
+    agent = guarded(mm, module(echo_then_fail))
+    for prompt in ("x" * 100_000 + "end", "été", "été", "short"):
+        told = mm.run(agent, "-p", stdin=prompt, status=REFUSED).stderr
+        assert f'{prompt[-100:]}"}}\n' in told
+        assert len(prompt) > 100 or '{"event":"preGeneration"' in told
+
+
+def test_a_read_cannot_reach_past_the_modules_memory(mm):
+    bad_descriptor, bad_address = "exited with status 8", "exited with status 21"
+    for wrong, cause in [
+        ({"descriptor": 3}, bad_descriptor),
+        ({"buffers_at": 65532}, bad_address),
+        ({"buffers_at": -16}, bad_address),
+        ({"count_at": 65534}, bad_address),
+        ({"count_at": -4}, bad_address),
+        ({"start": 65000}, bad_address),
+        ({"start": -1, "length": 2}, bad_address),
+    ]:
+        assert cause in failure(mm, module(reading(**wrong))), wrong
+
+
 def test_a_module_need_not_read_its_input(mm):
     assert mm.run(guarded(mm, wasm.PASS), "-p", stdin="x" * 5_000_000, status=0).stdout
 

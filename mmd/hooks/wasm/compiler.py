@@ -9,7 +9,7 @@ from wasmtime import FuncType, ImportType, Linker, Module, Store, WasmtimeError
 
 from mmclient import platform
 from mmd.errors import ConfigError
-from mmd.hooks.wasm.engine import WASI, make_linker, root_cause
+from mmd.hooks.wasm.engine import WASI, make_engine, make_linker, root_cause
 from mmd.hooks.wasm.protocol import INERT, REJECTED, SELF_STARTING
 
 MAX_COMPILER_BYTES = 4 << 30
@@ -27,7 +27,7 @@ def compile_hook(code: bytes) -> bytes:
         raise ConfigError("is not a WebAssembly module")
     if code[6:_HEADER_BYTES] == _COMPONENT_LAYER:
         raise ConfigError("is a component; build it as a WASI preview 1 module (wasip1)")
-    linker = make_linker()
+    linker = make_linker(make_engine())
     try:
         module = Module(linker.engine, code)
     except WasmtimeError as error:

@@ -50,6 +50,8 @@ class Instance:
         self._wasi.env = [("MM_HOOK_EVENT", spec.event)]
         self._wasi.inherit_stdout()
         self._wasi.inherit_stderr()
+        if not spec.has_folders:
+            self.store.set_wasi(self._wasi)
 
     def instantiate(self) -> Func:
         exports = self._linked.instantiate(self.store).exports(self.store)
@@ -66,12 +68,14 @@ class Instance:
     def memory_size(self) -> int:
         return self._memory.data_len(self.store) if self._memory else 0
 
-    def run(self, job: Job, input_path: str) -> None:
+    def run(self, job: Job, input_file: int) -> None:
         """Run the module's entry point. Raises `ProcessError` unless it exits with status 0."""
-        self._wasi.stdin_file = input_path
-        if job.read or job.write:
+        if job.spec.has_folders:
+            self._wasi.stdin_file = platform.descriptor_path(input_file)
             self._grant_folders(job)
-        self.store.set_wasi(self._wasi)
+            self.store.set_wasi(self._wasi)
+        else:
+            os.lseek(input_file, 0, os.SEEK_SET)
         try:
             (self._entry or self.instantiate())(self.store)
         except ExitTrap as ending:

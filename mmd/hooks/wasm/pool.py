@@ -155,4 +155,6 @@ def _module_of(hook: Hook) -> Module:
 
 
 def _spec(hook: Hook) -> InstanceSpec:
-    return InstanceSpec(_module_of(hook).digest, hook.event, hook.memory)
+    return InstanceSpec(
+        _module_of(hook).digest, hook.event, hook.memory, bool(hook.read or hook.write)
+    )

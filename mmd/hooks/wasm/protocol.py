@@ -33,6 +33,7 @@ class InstanceSpec(Struct, frozen=True, array_like=True):
     digest: str
     event: str
     memory: int
+    has_folders: bool
 
 
 class Job(Struct, frozen=True, array_like=True):

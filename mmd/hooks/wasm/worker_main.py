@@ -12,15 +12,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
-from wasmtime import Linker, Module, Trap, WasmtimeError
+from wasmtime import Engine, Linker, Module, Trap, WasmtimeError
 
 from mmclient import platform
 from mmd.cache import LruCache
 from mmd.errors import ProcessError
 from mmd.hooks.wasm import pages
-from mmd.hooks.wasm.engine import make_linker, root_cause
+from mmd.hooks.wasm.engine import make_engine, make_linker, root_cause
 from mmd.hooks.wasm.instance import Instance
 from mmd.hooks.wasm.protocol import DONE, INERT, MAX_PACKET_BYTES, InstanceSpec, Job
+from mmd.hooks.wasm.stdin import serve_stdin
 
 MAX_LOADED_MODULES = 64
 _WORKER_DESCRIPTORS = 4
@@ -54,7 +55,10 @@ class LoadedModule:
                 pages.populate(self.instance.memory_address(), self._busy_spans)
 
 
-def serve(linker: Linker, daemon: socket.socket, input_path: str) -> None:
+def serve(engine: Engine, daemon: socket.socket, input_file: int) -> None:
+    with_folders = make_linker(engine)
+    without_folders = make_linker(engine)
+    serve_stdin(without_folders, input_file)
     decode = msgspec.msgpack.Decoder(Job).decode
     modules: LruCache[InstanceSpec, LoadedModule] = LruCache(MAX_LOADED_MODULES)
     socket.send_fds(daemon, [DONE], [platform.open_process(os.getpid())])
@@ -63,12 +67,13 @@ def serve(linker: Linker, daemon: socket.socket, input_path: str) -> None:
         if not packet:
             return
         job = decode(packet)
+        linker = with_folders if job.spec.has_folders else without_folders
         module = None
         outcome = DONE
         try:
             module = modules.get(job.spec) or LoadedModule(linker, job.spec, descriptors[0])
             if job.run:
-                module.instance.run(job, input_path)
+                module.instance.run(job, input_file)
         except ProcessError as error:
             outcome = str(error).encode()
         except (OSError, WasmtimeError) as error:
@@ -97,7 +102,7 @@ def fork_workers(requests: socket.socket) -> Sequence[int] | None:
 
 
 def main() -> None:
-    linker = make_linker()
+    engine = make_engine()
     with socket.socket(fileno=sys.stdin.fileno()) as requests:
         descriptors = fork_workers(requests)
     if descriptors:
@@ -105,7 +110,7 @@ def main() -> None:
         os.dup2(stdout, sys.stdout.fileno())
         os.dup2(stderr, sys.stderr.fileno())
         with suppress(ConnectionError):
-            serve(linker, socket.socket(fileno=daemon), platform.descriptor_path(input_file))
+            serve(engine, socket.socket(fileno=daemon), input_file)
 
 
 if __name__ == "__main__":
