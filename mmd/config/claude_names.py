@@ -24,19 +24,19 @@ MCP_PREFIX = "mcp__"
 
 
 def tool_names(tool: str) -> tuple[str, ...]:
-    """What Claude Code calls one of mm's tools: its present name, then any former one."""
+    """Return Claude Code's names for one of mm's tools: the present one, then any former one."""
     return TOOLS.get(tool) or (MCP_PREFIX + tool if MCP_SEPARATOR in tool else tool,)
 
 
 def exact_names(matcher: str) -> list[str] | None:
-    """The names that a matcher lists, or None if it is a regular expression."""
+    """Return the names that a matcher lists, or None if it is a regular expression."""
     if not re.fullmatch(r"[A-Za-z0-9_ ,|-]+", matcher):
         return None
     return re.findall(r"[^ ,|]+", matcher)
 
 
 class ClaudeMatcher(Matcher):
-    """Is asked about mm's names, and matches Claude Code's."""
+    """Takes mm's name for a tool, and matches Claude Code's names for it."""
 
     def __init__(self, source: str) -> None:
         names = exact_names(source)

@@ -32,7 +32,7 @@ def read_output_schema(node: Node) -> dict[str, Any]:
 
 
 def _check_references(resource: SchemaResource, resolver: Any) -> None:
-    """The resolver's registry is empty, and fetches nothing."""
+    """Look up every reference. The resolver's registry is empty, so nothing is fetched."""
     for keyword in ("$ref", "$dynamicRef"):
         if isinstance(resource.contents, dict) and keyword in resource.contents:
             resolver.lookup(resource.contents[keyword])

@@ -24,7 +24,7 @@ S = TypeVar("S", bound=Section)
 
 
 def doc(description: str, *, if_empty: str = "") -> Meta:
-    """Describe a key. Left empty it counts as absent, unless `if_empty` has advice to give."""
+    """Describe a key. With `if_empty`, an empty value is an error that gives this advice."""
     return Meta(description=description, extra={"if_empty": if_empty})
 
 
@@ -55,7 +55,7 @@ def _read(node: Node, kind: types.Type, label: str) -> Any:
 
 
 def _choose(node: Node, union: types.UnionType) -> types.Type:
-    """The last member for a mapping, else the first. Numbers that may be text are read as text."""
+    """Return the union's last member for a mapping, and its first for anything else."""
     members = [kind for kind in union.types if not isinstance(kind, types.NoneType)]
     return members[-1 if isinstance(node.value, dict) else 0]
 

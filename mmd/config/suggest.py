@@ -8,7 +8,7 @@ _MAX_QUOTED = 60
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """A hint to append to a message: the closest valid name, else the list of them."""
+    """Return a hint to append to a message: the closest valid name, or else all of them."""
     names = list(valid)
     by_folded = {_fold(candidate): candidate for candidate in names}
     if close := get_close_matches(_fold(name[:_MAX_QUOTED]), by_folded, n=1):
@@ -20,7 +20,7 @@ def nearest(name: str, valid: Iterable[str]) -> str:
 
 
 def quoted(text: str) -> str:
-    """The user's own text, short and on one line, to put in a message."""
+    """Shorten and escape the user's own text, for a message."""
     return repr(text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]}…")
 
 

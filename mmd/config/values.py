@@ -78,7 +78,7 @@ class PythonSource(Struct, frozen=True):
 
 
 class ClaudeHandler(Struct, frozen=True):
-    """What sets a hook from a Claude Code settings file apart."""
+    """The extra settings of a hook that comes from a Claude Code file."""
 
     event: str
     """Claude Code's name for the event."""
@@ -117,7 +117,7 @@ class Hook(Struct, frozen=True, eq=False):
 
     @property
     def declaration(self) -> object:
-        """Equal for one hook that several agents take from the same place, on the same terms."""
+        """A key that is equal when several agents include the same hook."""
         return (self.origin, self.event, self.skip_on_error, self.claude)
 
 
@@ -162,7 +162,7 @@ class McpServer(Struct, frozen=True):
 
 
 class Limits(Struct, frozen=True):
-    """None where the file sets nothing."""
+    """The budget of one question. A limit that the file does not set is None."""
 
     steps: int | None = None
     depth: int | None = None

@@ -33,13 +33,13 @@ BY_OPTION = {
     "tag": ("-d --delete -f --force", "deletes or moves a tag"),
     "update-ref": ("-d --stdin", COMMITS),
     "push": ("-f --force --force-with-lease -d --delete --mirror --prune", REMOTE),
+    "send-pack": ("-f --force --mirror", REMOTE),
     "worktree remove": ("-f --force", CHANGES),
     "submodule deinit": ("-f --force", CHANGES),
     "submodule update": ("-f --force", CHANGES),
 }
 ALWAYS = {
     "clean": "deletes untracked files",
-    "restore": CHANGES,
     "stash drop": "deletes stashed work",
     "stash clear": "deletes stashed work",
     "notes remove": "deletes notes",
@@ -74,6 +74,7 @@ TAKE_A_VALUE = {
 PUBLISHERS = "npm pnpm bun cargo uv poetry deno".split()
 REMOVERS = "rm rmdir unlink shred trash trash-put mv".split()
 EVERYTHING = ["", ".", "..", "~", "$HOME", "${HOME}", "$PWD", "${PWD}", "$(pwd)"]
+NO_REF = ("*", "?", "/.", "{}", " ")
 SHELLS = "sh bash zsh dash ksh eval source".split()
 INTERPRETERS = ("python", "node", "ruby", "perl", "php")
 STARTS_A_PROCESS = ("system", "subprocess", "exec", "spawn", "popen", "`")
@@ -132,7 +133,7 @@ def hook(event: dict[str, Any]) -> dict[str, str] | None:
 
 def effect_of(argv: list[str], event: dict[str, Any], line: str) -> str | None:
     program = argv[0]
-    if program == "git":
+    if program in ("git", "git.exe"):
         return git_effect(argv[1:], line)
     if program.startswith("git-"):
         return git_effect([program[4:], *argv[1:]], line)
@@ -155,8 +156,6 @@ def git_effect(words: list[str], line: str) -> str | None:
     given = Arguments(rest, TAKE_A_VALUE.get(name, ""), False)
     if given.has("-h --help " + HARMLESS_WITH.get(name, "")):
         return None
-    if name == "restore" and given.has("-S --staged") and not given.has("-W --worktree"):
-        return None
     for key in (name, " ".join([name, *given.operands[:1]])):
         if key in ALWAYS:
             return ALWAYS[key]
@@ -171,10 +170,19 @@ def operand_effect(name: str, given: Arguments, line: str) -> str | None:
         return REMOTE
     if name in ("checkout", "switch") and given.has("-B -C --force-create") and operands:
         return COMMITS
+    if name == "fetch":
+        local = [word for word in operands[1:] if ":" in word and ":refs/remotes/" not in word]
+        if any(given.has("-f --force") or word.startswith("+") for word in local):
+            return COMMITS
+    from_pipe = "xargs" in line and not operands
     if name == "checkout" and not given.has("-b -B --orphan"):
-        from_pipe = "xargs" in line and not operands
-        if from_pipe or given.paths or len(operands) > 1 or any(map(is_path, operands)):
-            return CHANGES
+        has_path = from_pipe or given.paths or len(operands) > 1 or any(map(is_path, operands))
+        return CHANGES if has_path else None
+    if name == "restore" and (given.has("-W --worktree") or not given.has("-S --staged")):
+        has_path = from_pipe or operands or given.has("-p --patch --pathspec-from-file")
+        return CHANGES if has_path else None
+    if name == "repack" and given.has("-a") and given.has("-d") and not given.has("-k --cruft"):
+        return RECOVERY
     if name == "gc" and given.options.get("--prune") in ("now", "all"):
         return RECOVERY
     if name in ("show", "cat-file"):
@@ -186,7 +194,9 @@ def operand_effect(name: str, given: Arguments, line: str) -> str | None:
 
 def is_path(word: str) -> bool:
     """Tell a file from a branch or a tag by its look, since the hook sees no repository."""
-    if word.startswith((".", "/", ":")) or word.endswith("/") or "*" in word or word == "{}":
+    if word.startswith((".", "/", ":")) or word.endswith("/") or any(bad in word for bad in NO_REF):
+        return True
+    if word.rpartition("/")[2] in ("Makefile", "Dockerfile", "Gemfile", "LICENSE", "README"):
         return True
     stem, _, extension = word.rpartition(".")
     is_version = stem[-1:].isdigit() and extension in ("x", "rc", "dev", "beta", "alpha")

@@ -73,6 +73,9 @@ hookTests:
   - {<<: *asks, input: {tool: {name: bash, input: {command: "git push --delete origin topic"}}}}
   - {<<: *asks, input: {tool: {name: bash, input: {command: "git push --mirror backup"}}}}
   - {<<: *asks, input: {tool: {name: bash, input: {command: "git rebase --abort"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git fetch origin +main:topic"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git repack -ad"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git checkout app/Makefile"}}}}
   - {<<: *asks, input: {tool: {name: bash, input: {command: "git rm -rf src"}}}}
   - {<<: *asks, input: {tool: {name: bash, input: {command: "git diff | git apply -R"}}}}
   - {<<: *asks, input: {tool: {name: bash, input: {command: "git show HEAD:app.py > app.py"}}}}
@@ -127,6 +130,7 @@ hookTests:
   - {<<: *passes, input: {tool: {name: bash, input: {command: "git show HEAD:app.py > old.py"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "git worktree remove ../topic"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "git reflog"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "git fetch origin main:main"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "git gc"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "grep -rn 'git push --force' docs"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "echo git reset --hard"}}}}

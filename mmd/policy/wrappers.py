@@ -67,6 +67,7 @@ _WRAPPERS = {
         _Syntax("-C -P -e -n -p --directory --name --prefix --cwd --spec", subcommands=("run",)),
     ),
     **dict.fromkeys(("bundle", "pyenv", "rbenv", "asdf"), _Syntax(subcommands=("exec",))),
+    "mise": _Syntax("-C --cd", source="-c --command", subcommands=("exec", "x")),
     "direnv": _Syntax(operands=1, subcommands=("exec",)),
 }
 _XARGS = (
@@ -261,7 +262,9 @@ def _git(command: Command) -> Iterator[Inner]:
 
 
 _SPECIAL: dict[str, Callable[[Command], Iterator[Inner]]] = {
-    **dict.fromkeys(("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish"), _shell),
+    **dict.fromkeys(
+        ("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"), _shell
+    ),
     **dict.fromkeys(("source", "."), _source),
     **dict.fromkeys(("su", "script"), _su),
     "command": _command,
