@@ -9,6 +9,7 @@ The name of the model in a request says what to reply:
     drip-N      N chunks of Markdown, ten each millisecond
     bash-N      N replies with one bash call each
     output-N    one bash call that prints N bytes
+    change-N    one bash call that changes N files; each reply comes after a second
     ask-N       one reply with calls to N callees
     mcp-N       one reply with N calls to an MCP tool
 
@@ -78,6 +79,9 @@ def tool_call(script, size, number):
             return "bash", {"command": PRINT_PONG}
         case b"output":
             return "bash", {"command": f"yes 'a line of output' | head -c {size}; {PRINT_PONG}"}
+        case b"change":
+            files = f"$(ls package0/module0/* | head -{size})"
+            return "bash", {"command": f"echo changed | tee -a {files}; {PRINT_PONG}"}
         case b"ask":
             return "ask_agent", {"agent": f"callee{number}", "prompt": "ping"}
         case b"mcp":
@@ -97,7 +101,7 @@ def tool_calls(script, size, numbers):
 
 def next_step(script, size, body):
     done = body.count(b'"tool_call_id"')
-    if done >= (1 if script == b"output" else size):
+    if done >= (1 if script in (b"output", b"change") else size):
         return answer(f"{body.count(b'pong')} results")
     together = script in (b"ask", b"mcp")
     return tool_calls(script, size, range(size) if together else range(done, done + 1))
@@ -178,6 +182,9 @@ class Connection(asyncio.Protocol):
                 self.send(answer("pong"))
             case b"slow":
                 asyncio.get_running_loop().call_later(1, self.send, answer("pong"))
+            case b"change":
+                reply = next_step(script, size, request)
+                asyncio.get_running_loop().call_later(1, self.send, reply)
             case b"think":
                 time.sleep(size / 1000)  # the loop's timers are a millisecond coarse
                 self.send(answer("pong"))
