@@ -26,6 +26,7 @@ _WARNINGS = {
     "unconfined": "This is unconfined: with no sandbox, it can touch anything that you can.",
     "host": "A command in the sandbox could send this host anything that it can read.",
 }
+_SAME_AS_WARNING = "it leaves the sandbox"
 
 
 class _Reply(NamedTuple):
@@ -65,9 +66,11 @@ class _Approval:
         self._screen = Screen(editor.descriptor)
         self._names = {option["optionId"]: option["name"] for option in params["options"]}
         self._options = {key: option for option, key in _KEYS.items() if option in self._names}
-        self._question = f"  Allow? [{'/'.join(self._options)}] "
-        if "session" in self._names:  # Where "once" is not offered, y is still a yes.
-            self._options.setdefault("y", "session")
+        self._listed = dict(self._options)
+        if "once" not in self._names and "session" in self._names:  # y is the narrowest yes.
+            self._listed = {"y": self._listed.pop("a")} | self._listed
+            self._options |= self._listed
+        self._question = f"  Allow? [{'/'.join(self._listed)}] "
         self._shown_at = time.monotonic()
         self._answer = "(withdrawn)"
 
@@ -118,20 +121,20 @@ class _Approval:
     def _describe(self) -> list[Text]:
         screen = self._screen
         about = self._params["_meta"]["mm"]
-        lines = call_lines(about["tool"], about["title"], self._params["toolCall"])
+        call = {} if about.get("reach") == "host" else self._params["toolCall"]
+        lines = call_lines(about["tool"], about["title"], call)
         body = framed(list(lines), screen.width)
         rows = [*screen.wrapped(Text("? ", "bold yellow"), _heading(about)), *body]
         if warning := _WARNINGS.get(about.get("reach")):
             rows += screen.wrapped(Text("  "), Text(warning, "bold red"))
-        if about.get("reason"):
+        if about.get("reason") not in (None, "", _SAME_AS_WARNING):
             reason = Text(one_line(about["reason"]), "yellow")
             rows += screen.wrapped(Text("  Why: ", "yellow"), reason)
-        for option, key in _KEYS.items():
-            if option in self._names:
-                meaning = one_line(self._names[option])
-                if option == "no":
-                    meaning += "; words after the n tell the model why"
-                rows += screen.wrapped(Text(f"  {key}  ", "bold yellow"), Text(meaning, "dim"))
+        for key, option in self._listed.items():
+            meaning = one_line(self._names[option])
+            if option == "no" and about.get("reach") != "host":
+                meaning += "; words after the n tell the model why"
+            rows += screen.wrapped(Text(f"  {key}  ", "bold yellow"), Text(meaning, "dim"))
         if len(rows) >= screen.height:
             advice = f"The call takes {len(body)} rows: scroll up to read all of it."
             rows += screen.wrapped(Text("  "), Text(advice, "bold yellow"))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.completion import CompleteEvent, Completer
-from prompt_toolkit.filters import Condition, has_completions, has_focus
+from prompt_toolkit.filters import Condition, has_completions, has_focus, is_searching
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
 from prompt_toolkit.history import History
 from prompt_toolkit.input.posix_utils import PosixStdinReader
@@ -211,7 +211,8 @@ class Editor:
 
         def hint() -> StyleAndTextTuples:
             room = self._output.get_size().columns - len(self._prompt.mark) - 1
-            return [] if self.draft.text else [("dim", self._prompt.hint[:room])]
+            is_blank = not self.draft.text and not is_searching()
+            return [("dim", self._prompt.hint[:room])] if is_blank else []
 
         search = SearchToolbar(ignore_case=True)
         control = BufferControl(

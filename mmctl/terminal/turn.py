@@ -183,11 +183,16 @@ class TurnView:
         call.kind = event.get("kind") or call.kind
         call.diffs = diffs_of(event) or call.diffs
         status = event.get("status", "")
-        if status in _MARKS:
-            del self._calls[call_id]
-            live = self._live_outputs.pop(call_id, LiveOutput())
-            self.screen.add([self._title_row(_MARKS[status], call)])
-            self._show_result(call, _output_of(event), live, failed=status == "failed")
+        if status not in _MARKS:
+            return
+        del self._calls[call_id]
+        live = self._live_outputs.pop(call_id, LiveOutput())
+        if event.get("_meta", {}).get("mm", {}).get("outcome") == "dropped":
+            call.title += " (dropped for your message)"
+            self.screen.add([self._title_row(_UNFINISHED_MARK, call)])
+            return
+        self.screen.add([self._title_row(_MARKS[status], call)])
+        self._show_result(call, _output_of(event), live, failed=status == "failed")
 
     def _show_result(self, call: _Call, output: str, live: LiveOutput, *, failed: bool) -> None:
         if call.diffs and not failed:
@@ -213,13 +218,14 @@ class TurnView:
     def _excerpt(self, call: _Call, output: str, advice: str, *, failed: bool) -> list[Text]:
         """Return the end of a command's output, where its verdict is, or the start of another."""
         limit = MAX_FAILURE_ROWS if failed else MAX_OUTPUT_ROWS
+        lines = output.split("\n") if output else []
         if self._is_own_command:
             limit = MAX_OWN_COMMAND_ROWS
-        lines = output.split("\n") if output else []
+        else:
+            lines = list(filter(None, lines))
         if len(lines) <= limit + 1:
             return _output_rows(lines)
         if call.kind == "execute":
-            lines = list(filter(None, lines[-2 * limit :]))
             return [_note(f"… earlier lines{advice}"), *_output_rows(lines[-limit:])]
         more = counted(len(lines) - limit, "more line")
         return [*_output_rows(lines[:limit]), _note(f"… {more}{advice}")]
@@ -234,7 +240,7 @@ class TurnView:
                 yield Text(_INDENT + line, "dim")
 
     def _title_row(self, mark: tuple[str, str], call: _Call) -> Text:
-        return self.screen.clipped(Text.assemble(mark, one_line(call.title[:ROW_CHARACTERS])))
+        return self.screen.clipped(Text.assemble(mark, _joined(call.title)))
 
     def _activity_row(self, activity: _Activity) -> Text:
         now = time.monotonic()
@@ -245,6 +251,11 @@ class TurnView:
         row = Text.assemble((f"{spinner} ", "cyan"), (who, "bold"), what)
         row.truncate(self.screen.width - 1 - len(clock), overflow="ellipsis")
         return row.append(clock, "dim")
+
+
+def _joined(title: str) -> str:
+    """Put a title on one row, with a mark where each of its lines ended."""
+    return one_line(title[:ROW_CHARACTERS].strip().replace("\n", " ↵ "))
 
 
 def _output_of(event: Json) -> str:

@@ -33,6 +33,7 @@ def test_leaving_and_a_new_host_are_said_plainly_and_traced(mm, model, window):
     shown.press("y")
     shown.see("wants to reach a new host")
     shown.see("p  Always allow this host in this project")
+    shown.see_last("[y/p/n]")
     shown.press("n")
     shown.see("Done.")
     assert (mm.root / "beside").exists()

@@ -33,6 +33,7 @@ def test_steering_is_shown_as_it_is_typed_and_obeyed(mm, model, window):
     assert model.requests[1].last == "don't touch utils.py"
     assert not (mm.cwd / "utils.py").exists()
     assert "↳" not in shown.text
+    assert re.search(r"– write.* \(dropped for your message\)", shown.text)
 
 
 def test_steering_that_a_hook_refuses_stops_waiting(mm, model, window):
