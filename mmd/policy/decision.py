@@ -140,10 +140,10 @@ def _ask_for_rule(kind: str, match: Match, call: Call) -> Ask:
 
 def _decide_leaving(call: Call, permissions: Permissions) -> Decision:
     if call.tool in FILE_TOOLS:
-        is_guarded = call.protected or call.secret
-        if (is_guarded or not call.in_project) and _rule_covers(call, permissions.allow):
+        # An ordinary file of the project leaves only a read-only sandbox, which no rule lifts.
+        if not _is_ordinary(call) and _rule_covers(call, permissions.allow):
             return Run("rule")
-        advice = _rule_advice(call) if is_guarded or not call.in_project else _ONLY_A_PERSON
+        advice = _ONLY_A_PERSON if _is_ordinary(call) else _rule_advice(call)
         return Ask(f"it leaves the sandbox{_why_file_leaves(call)}", advice=advice)
     if not call.listed_outside:
         advice = _ONLY_A_PERSON
@@ -155,6 +155,10 @@ def _decide_leaving(call: Call, permissions: Permissions) -> Decision:
     if permissions.allow.covers(call, patterned=True):
         return Run("rule")
     return Ask("it leaves the sandbox", advice=f"{_rule_advice(call)}, or use --yolo")
+
+
+def _is_ordinary(call: Call) -> bool:
+    return call.in_project and not (call.protected or call.secret)
 
 
 def _why_file_leaves(call: Call) -> str:
@@ -180,7 +184,7 @@ def _approver(call: Call, permissions: Permissions, hooks: HookSay) -> ApprovedB
 
 
 def _rule_covers(call: Call, allow: RuleSet) -> bool:
-    """Ask more of a rule as the file matters more: its path, or its very name."""
+    """Require a path in the rule outside the project, and no wildcard for a protected file."""
     if call.reach == "inside":
         return allow.covers(call)
     exact = call.protected or (call.secret and call.reach == "outside")
@@ -209,11 +213,7 @@ def _rule_advice(call: Call) -> str:
     rules = [call.tool]
     if call.tool == RELAY_TOOL:
         rules = [f"{call.tool}({call.subject})"]
-    elif (
-        call.path
-        and call.reach != "inside"
-        and (call.protected or call.secret or not call.in_project)
-    ):
+    elif call.path and call.reach != "inside" and not _is_ordinary(call):
         if has_wildcard(call.path) or "\\" in call.path:
             return "only a person can approve it, since no rule can name this path"
         rules = [f"{call.tool}({call.path if os.path.isabs(call.subject) else call.subject})"]
