@@ -134,14 +134,16 @@ class BaseSession(Generic[_Reply]):
         self.cancel()
         self._is_asking = False
 
-    def _begin(self, question: str, attachments: Iterable[StrPath], **switches: bool) -> None:
+    def _begin(
+        self, question: str, attachments: Iterable[StrPath], *, literal: bool, stream: bool
+    ) -> None:
         paths = [os.path.join(self._cwd, path) for path in attachments]
         with self._lock:
             if self._conversation.has_turn:  # it was left unread, and has ended since
                 self._conversation.result()
                 self._sent.clear()
                 self._notices.clear()
-            self._conversation.ask(question, attachments=paths, **switches)
+            self._conversation.ask(question, attachments=paths, literal=literal, stream=stream)
 
     def _next(self, *, with_events: bool) -> Event | Json | None:
         """Return the next event, or a request for approval, or None if the daemon must be read."""
