@@ -14,11 +14,16 @@ import pytest
 from hypothesis import settings
 
 from tests.support.model_server import ModelServer
-from tests.support.user import User
+from tests.support.user import User, has_sandbox
 from tests.support.window import Window
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("sandbox") and not has_sandbox():
+        pytest.skip("bubblewrap is missing, or does not work here")
 
 
 @pytest.fixture

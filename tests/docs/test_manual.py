@@ -9,7 +9,7 @@ from tests.support.docs import DOCS, broken_links, examples, follow
 from tests.support.peers import ask
 from tests.support.wasm_modules import PASS
 
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md")), *sorted(ROOT.glob("demos/**/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *DOCS.rglob("*.md"), *ROOT.glob("demos/**/*.md")])
 REFERENCES = [page for page in sorted(DOCS.glob("reference/*.md")) if examples(page, "yaml")]
 
 

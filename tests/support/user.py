@@ -12,6 +12,7 @@ import sys
 import tempfile
 import textwrap
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,13 @@ def shared(path):
     if not found.exists():
         pytest.skip(f"{found} is absent", allow_module_level=True)
     return found
+
+
+@cache
+def has_sandbox():
+    """Whether bubblewrap works here."""
+    trial = "bwrap --unshare-all --ro-bind / / --proc /proc true"
+    return subprocess.run(trial, shell=True, capture_output=True).returncode == 0
 
 
 class User:
@@ -54,6 +62,8 @@ class User:
             "OLLAMA_HOST": model.origin,
             "HF_ENDPOINT": model.origin,
         }
+        if not has_sandbox():
+            self.env["MM_SANDBOX"] = "off"
 
     # Files. Relative paths are in the working folder.
 
