@@ -17,13 +17,27 @@ def name_of(page):
     return str(page.relative_to(ROOT))
 
 
+@pytest.mark.sandbox
 def test_the_tutorial(mm, model):
     verse = "What is kept twice is never lost."
     model.say(call("bash", command="ls"), "There are two files: agent.yaml and notes.txt.")
-    model.say(call("bash", command="rm notes.txt"), "I am not allowed to delete it.")
     model.say(ask("poet", "Backups."), verse, lambda request: f"The poet says: {request.last}")
+    model.say(call("bash", command="sh -c 'chmod 777 notes.txt'"), "I am not allowed to do that.")
+    model.say(call("bash", command="/bin/mv notes.txt old.txt"), "I am not allowed to rename it.")
+    model.say(call("bash", command="rm notes.txt"), "It is deleted.")
     follow(mm, "tutorial.md")
     assert model.requests[1].last.split() == ["agent.yaml", "notes.txt"]
+
+
+def test_the_agent_of_the_readme_loads_and_guards(mm, model):
+    (example,) = examples(ROOT / "README.md", "yaml")
+    commands = ("terraform destroy", "git reset --hard", "echo DB_PASS=hunter2hunter2")
+    model.say(*(call("bash", command=command) for command in commands), "Done.")
+    mm.run(mm.write("agent.yaml", example), "--model", "openai/agent", "-p", "Go.", status=4)
+    denied, asked, masked = (request.last for request in model.requests[1:])
+    assert "bash(terraform destroy)" in denied
+    assert "approv" in asked
+    assert masked.startswith("DB_PASS=") and "hunter2" not in masked
 
 
 def test_let_the_agent_call_other_agents(mm, model):
