@@ -1,13 +1,19 @@
 """Model servers"""
 
+import base64
+import http.client
+import io
+import random
 import statistics
 import subprocess
 import sys
 import time
 
+import PIL.Image
+
 from benchmarks import installs, work
 from benchmarks.daemon import Daemon
-from benchmarks.figures import faster, within
+from benchmarks.figures import check, faster, within
 from benchmarks.lab import PIPES
 
 ROUND_TRIP_SECONDS = 0.04
@@ -57,4 +63,42 @@ def responses(lab):
     yield within("5,000 streamed chunks, through the Responses API", own, "chat", chat, 1.1)
 
 
-ROWS = (far_server, responses)
+def _photo(seed):
+    """An ACP block with a picture of 390 kB, which is about the size of a scaled photograph."""
+    file = io.BytesIO()
+    PIL.Image.frombytes("RGB", (360, 360), random.Random(seed).randbytes(388_800)).save(file, "PNG")
+    data = base64.b64encode(file.getvalue()).decode()
+    return {"type": "image", "mimeType": "image/png", "data": data}
+
+
+def images(lab):
+    daemon = Daemon(lab)
+    client, count = daemon.connect(daemon.agent()), lab.sized(50, 2)
+    session = client.open()
+    for seed in range(count):
+        client.call("session/prompt", sessionId=session, prompt=[_photo(seed)])
+        check("the answer", client.answer_of(session), "pong")
+
+    def turn():
+        began = time.perf_counter()
+        answer, _ = client.prompt(session)
+        seconds = time.perf_counter() - began
+        check("the answer", answer, "pong")
+        check("every image was sent", lab.tally()[1] > count * 500_000, True)
+        return seconds
+
+    server = http.client.HTTPConnection(lab.origin.removeprefix("http://"))
+    lab.callback(server.close)
+    body = b'{"model":"say"}'.ljust(lab.tally()[1])
+
+    def bare_post():
+        began = time.perf_counter()
+        server.request("POST", "/v1/chat/completions", body)
+        check("the answer", b"pong" in server.getresponse().read(), True)
+        return time.perf_counter() - began
+
+    own, floor = lab.race(turn, bare_post, rounds=7)
+    yield within(f"A turn after {count} images", own, "the floor, posting as many bytes", floor)
+
+
+ROWS = (far_server, responses, images)

@@ -58,12 +58,15 @@ class ModelClient:
     async def complete(self, request: Request, emit: Emit) -> Reply:
         self._price_lookup()  # runs while the model thinks
         dropped = self._api.dropped
+        left_out = self._api.history.images_left_out
         try:
             reply = await self._send_until_whole(request, emit)
         except ModelError:
             self._api.set_dropped(dropped)  # doing without those options did not help
             await self.has_price()  # the caller prices what the attempt may have cost
             raise
+        if (count := self._api.history.images_left_out) > left_out:
+            emit(Notice(f"to make room, the model gets a note for the {count} oldest images"))
         if await self.has_price() and reply.usage:
             return msgspec.structs.replace(reply, usage=self.with_cost(reply.usage))
         return reply

@@ -6,9 +6,14 @@ from weakref import WeakMethod
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from mmd.messages import AssistantMessage, Json, Message, ToolCall, ToolResult, UserMessage, join
 
+MAX_IMAGE_BYTES = 20 << 20
+"""Of all the images in a request. In base64 that stays under the 32 MB that Anthropic takes."""
+
+_OLD_IMAGE_NOTE = "[An image is left out here to make room. Get it again if you need it.]"
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -34,24 +39,34 @@ class EncodedHistory:
 
     def __init__(self, translate: Callable[[Round], Iterator[Json]]) -> None:
         self.call_ids: set[str] = set()
+        self.images_left_out = 0
+        """How many of the oldest images found no room in the latest request."""
         # The method's owner holds this history, and a cycle would keep both past their session.
         self._translate = WeakMethod(translate)
         self._settled: list[Message] = []
         self._encoded: list[Raw] = []
+        self._image_bytes = 0
+        """Of the images that `_encoded` holds."""
 
     def encode(self, messages: Sequence[Message]) -> list[Raw]:
         if list(messages[: len(self._settled)]) != self._settled:  # by identity, mostly
             self.clear()
-        *closed, last = _rounds(messages[len(self._settled) :])
+        new = messages[len(self._settled) :]
+        if self._image_bytes + sum(map(_image_bytes, new)) > MAX_IMAGE_BYTES:
+            self.clear()
+            new, self.images_left_out = _without_old_images(messages)
+        *closed, last = _rounds(new)
+        count = len(new) - last.length
+        self._settled += messages[len(self._settled) : len(self._settled) + count]
+        self._image_bytes += sum(map(_image_bytes, new[:count]))
         for round in closed:
-            start = len(self._settled)
-            self._settled += messages[start : start + round.length]
             self._encoded += self._encode(round)
         return self._encoded + self._encode(last)
 
     def clear(self) -> None:
         self._settled = []
         self._encoded = []
+        self._image_bytes = self.images_left_out = 0
 
     def _encode(self, round: Round) -> list[Raw]:
         if round.reply:
@@ -59,6 +74,33 @@ class EncodedHistory:
         translate = self._translate()
         assert translate
         return [Raw(msgspec.json.encode(message)) for message in translate(round)]
+
+
+def _image_bytes(message: Message) -> int:
+    if isinstance(message, AssistantMessage):
+        return 0
+    return sum(len(image.data) for image in message.images)
+
+
+def _without_old_images(messages: Sequence[Message]) -> tuple[list[Message], int]:
+    """Put a note in place of each of the oldest images. Also return how many those are.
+
+    Only half the room stays in use, so that the next requests start alike and the provider's
+    cache serves them. Images that the model has yet to see may use all of it.
+    """
+    kept = list(messages)
+    room = MAX_IMAGE_BYTES
+    used = left_out = 0
+    for index, message in reversed(list(enumerate(messages))):
+        if isinstance(message, AssistantMessage):
+            room = MAX_IMAGE_BYTES // 2
+            continue
+        old = sum((used := used + len(image.data)) > room for image in reversed(message.images))
+        if old:
+            text = join(message.text, *[_OLD_IMAGE_NOTE] * old)
+            kept[index] = replace(message, text=text, images=message.images[old:])
+            left_out += old
+    return kept, left_out
 
 
 def _rounds(messages: Sequence[Message]) -> list[Round]:

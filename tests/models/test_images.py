@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from mmd import images
 from mmd.errors import ToolError
 from mmd.images import load_image, looks_like_image
-from tests.support import ROOT, Raw, call, http_error
+from tests.support import ROOT, Raw, call, calls, http_error
+from tests.support.bounds import start_with
 from tests.support.strict import strict_turns
 
 
@@ -173,3 +174,36 @@ def test_a_summary_is_made_without_the_images(talk, model):
     chat.ask("And now?")
     assert "What is this? [an image]" in model.requests[1].last
     assert [encoded(red()) in sent.text for sent in model.requests] == [True, False, False]
+
+
+def noise(seed):
+    """A picture of about 5 kB that is like no other."""
+    return saved(PIL.Image.frombytes("RGB", (40, 40), random.Random(seed).randbytes(4800)))
+
+
+@pytest.fixture
+def photos(mm):
+    """Pictures named 0.png to 11.png, and a daemon whose requests have room for eight."""
+    start_with(mm, {"models.history.MAX_IMAGE_BYTES": 41_000})
+    pictures = [mm.write(f"{number}.png", noise(number)).read_bytes() for number in range(12)]
+    return lambda sent: [n for n, data in enumerate(pictures) if encoded(data) in sent.text]
+
+
+def test_the_oldest_images_make_room_and_can_be_read_again(photos, talk, model, api):
+    model.say(*(call("read", path=f"{number}.png") for number in (*range(10), 0)), "Noise.")
+    chat = talk(api)
+    assert chat.ask()["answer"] == "Noise."
+    assert [photos(sent) for sent in model.requests[8:]] == [
+        [0, 1, 2, 3, 4, 5, 6, 7],
+        [5, 6, 7, 8],
+        [5, 6, 7, 8, 9],
+        [0, 5, 6, 7, 8, 9],
+    ]
+    assert model.requests[-1].text.count("left out here to make room") == 5
+    assert chat.notices == "to make room, the model gets a note for the 5 oldest images"
+
+
+def test_images_that_the_model_has_yet_to_see_get_all_the_room(photos, talk, model):
+    model.say(calls(*(call("read", path=f"{number}.png") for number in range(12))), "Noise.")
+    talk().ask()
+    assert photos(model.requests[1]) == [4, 5, 6, 7, 8, 9, 10, 11]
