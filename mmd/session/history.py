@@ -112,6 +112,11 @@ class History:
         if text and text not in self._lasting_context:
             self.add(HookContext(text, lasting=True))
 
+    def has_result_with(self, text: str) -> bool:
+        """Return whether a call's result that the model still gets has this text in it."""
+        known = (*self.messages, *self._awaited.values())
+        return any(isinstance(each, ToolResult) and text in each.text for each in known)
+
     def mark_delivered(self) -> None:
         """Note that the model has read `messages`. A result that was summarised is not in them."""
         undelivered, self._undelivered = self._undelivered, []
