@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 PROTOCOL = 1
 """The number of mm's own `_mm/` methods. Clients and daemons that share it work together."""
 ACP_VERSION = 1
