@@ -46,6 +46,9 @@ def _count(text: str) -> int:
 _JSON = Argument("--json", "print one JSON object", action="store_true", dest="as_json")
 _FILES = Argument("files", "an agent file, or a file of guards", metavar="FILE", nargs="+")
 _ID = "a session, as `mmctl sessions` lists it"
+_CHANGER = Argument(
+    "session", f"{_ID} (default: the latest in this project)", metavar="ID", nargs="?"
+)
 
 # fmt: off
 COMMANDS = (
@@ -68,9 +71,15 @@ COMMANDS = (
     Command("trace", "trace:trace", "draw who asked whom, and what was stopped",
         Argument("session", f"{_ID} (default: the latest)", metavar="ID", nargs="?"),
         _JSON),
+    Command("diff", "undo:diff", "show what the last question changed",
+        _CHANGER, _JSON),
+    Command("undo", "undo:undo", "take back the last question's changes",
+        _CHANGER, _JSON),
+    Command("redo", "undo:redo", "return the changes that undo took back",
+        _CHANGER, _JSON),
     Command("cancel", "sessions:cancel", "cancel a session's turn, and all that it started",
         Argument("session", _ID, metavar="ID")),
-    Command("rm", "sessions:remove", "delete sessions, with their callees",
+    Command("rm", "sessions:remove", "delete sessions, with their callees and undo records",
         Argument("ids", _ID, metavar="ID", nargs="*"),
         Argument("--older-than", "all unused for this long, such as 30d", metavar="AGE", type=_age),
         _JSON),
@@ -78,7 +87,7 @@ COMMANDS = (
         Argument("--model", "use this one, without asking", metavar="MODEL"),
         Argument("--unasked", "let it work unasked inside the sandbox", action="store_true"),
         _JSON),
-    Command("check", "check:check", "validate agent files, and print the hooks in force",
+    Command("check", "check:check", "validate agent files, and print all that each agent is given",
         _FILES, _JSON),
     Command("sandbox", "sandbox:sandbox", "print the bounds, or run `-- COMMAND…` within them",
         Argument("file", "an agent file (default: yours)", metavar="FILE", nargs="?"),
@@ -90,7 +99,7 @@ COMMANDS = (
     Command("hook", "", "write, test and replay guards"),
     Command("hook new", "hook_new:new", "write a working guard, with its tests",
         Argument("name", "names the hook's files, and NAME.yaml", metavar="NAME"),
-        Argument("--lang", "go makes a wasm module (default: py)",
+        Argument("--lang", "py: a python: hook (default); js: a script; go: a wasm module",
             choices=("js", "py", "go"), default="py")),
     Command("hook test", "hook_test:test", "run the files' hookTests; exit 1 unless all pass",
         _FILES, _JSON),

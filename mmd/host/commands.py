@@ -1,6 +1,7 @@
 """The slash commands that the daemon runs, for the terminal and for editors alike."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from msgspec import Struct
 
@@ -16,6 +17,8 @@ from mmd.session.model_choice import choose_model
 from mmd.session.report import Answer
 from mmd.session.state import Session, Setup
 from mmd.turn.compaction import compact
+from mmd.undo import report
+from mmd.undo.service import Action
 
 ASK_PREFIX = "ask-"
 _ASSUMED_WINDOW = 8192
@@ -106,7 +109,17 @@ async def _reload(context: RunContext, argument: str) -> str:
     return f"Reloaded `{session.agent.file}`."
 
 
+async def _undo(action: Action, context: RunContext, argument: str) -> str:
+    session = context.session
+    if not session.journal.saves:
+        raise UsageError(f"/{action} needs a record of the changes, and --no-save keeps none")
+    return report.markdown(await session.services.undo.perform(session.id, action))
+
+
 COMMANDS = {
+    "diff": Command("Show what the last question changed", partial(_undo, "diff")),
+    "undo": Command("Take back the last question's changes", partial(_undo, "undo")),
+    "redo": Command("Return the changes that /undo took back", partial(_undo, "redo")),
     "model": Command("Show the model, or change it for this session", _model, "provider/name"),
     "hooks": Command("List the hooks in force", _hooks),
     "compact": Command("Summarise the conversation to make room", _compact),

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 from mmd.errors import Halted, Refused, UsageError
 from mmd.host import commands
 from mmd.messages import AssistantMessage, Image
-from mmd.relay.relay import relay
+from mmd.relay.relay import Via, relay
 from mmd.session.context import RunContext
+from mmd.session.recording import recorded_relay, recorded_turn
 from mmd.session.report import Answer
 from mmd.session.tokens import CallToken
 from mmd.tools.project import load_user_skills
@@ -41,7 +42,7 @@ async def take_prompt(
             prompt = replace(prompt, text=await skills[name].prompt(argument))
     if token and token.holder != "callee":  # the relay to a callee is counted already
         token.context.budget.start_relay(context.session.lineage.depth)
-    async with context.turn() as turn:
+    async with recorded_turn(context) as turn:
         text = await answer(turn, Question(prompt.text, images=prompt.images))
     return Answer(text, is_json=context.session.agent.output_schema is not None)
 
@@ -54,25 +55,25 @@ def require_question(text: str) -> None:
 async def ask_within_turn(context: RunContext, callee: str, prompt: str) -> Answer:
     """Relay for a tool's `mm --ask`, as part of the turn that its agent is already in."""
     await require_nested_relay(context, callee)
-    _, reply = await relay(context, callee, "cli", prompt)
+    _, reply = await _relay(context, callee, "cli", prompt)
     return reply
 
 
 async def ask_by_cli(context: RunContext, callee: str, prompt: str) -> Answer:
-    async with context.turn() as turn:
+    async with recorded_turn(context, callee) as turn:
         if not turn.session.is_top:
             await require_nested_relay(turn, callee)
-        _, reply = await relay(turn, callee, "cli", prompt)
+        _, reply = await _relay(turn, callee, "cli", prompt)
     return reply
 
 
 async def _ask_by_command(context: RunContext, callee: str, prompt: str) -> Answer:
     if not prompt:
         raise UsageError(f"write the question after /{commands.ASK_PREFIX}{callee}")
-    async with context.turn() as turn:
+    async with recorded_turn(context, callee) as turn:
         if not turn.session.is_top:
             await require_nested_relay(turn, callee)
-        prompt, reply = await relay(turn, callee, "command", prompt)
+        prompt, reply = await _relay(turn, callee, "command", prompt)
         try:
             await _join_conversation(turn, prompt, reply)
         except Halted:
@@ -80,6 +81,11 @@ async def _ask_by_command(context: RunContext, callee: str, prompt: str) -> Answ
         except Refused as refusal:
             turn.session.notify(f"this relay is left out of the conversation, since {refusal}")
     return replace(reply, context=None)
+
+
+async def _relay(context: RunContext, callee: str, via: Via, prompt: str) -> tuple[str, Answer]:
+    async with recorded_relay(context.session, callee):
+        return await relay(context, callee, via, prompt)
 
 
 async def _join_conversation(context: RunContext, prompt: str, reply: Answer) -> None:

@@ -152,7 +152,9 @@ class SessionManager:
         except OSError as error:
             raise MmError(f"removed, but not from the terminal's history: {error}") from error
         finally:
-            await self.services.database.scrub()
+            await asyncio.gather(
+                self.services.undo.remove(sessions), self.services.database.scrub()
+            )
 
     async def _stored(self, session_id: str | None) -> SessionRecord | None:
         if session_id is None:

@@ -3,21 +3,24 @@
 import asyncio
 import os
 import time
+from functools import partial
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, to_builtins
 
 from mmclient import contract, platform
 from mmd.config.model_choice import parse_model
 from mmd.config.schema import json_schema
 from mmd.config.values import Team
 from mmd.errors import UsageError
+from mmd.host import undoing
 from mmd.host.manager import SessionManager
 from mmd.inspect import check, hook_tests, records, replay
 from mmd.inspect.harness import HookHarness
 from mmd.messages import Json
 from mmd.rpc.connection import Connection
 from mmd.rpc.methods import Method, OfSession, Params
+from mmd.undo.service import Action
 
 
 class _Sessions(Params, frozen=True):
@@ -26,6 +29,10 @@ class _Sessions(Params, frozen=True):
 
 class _OfSessionOrLatest(Params, frozen=True):
     session_id: str | None = None
+
+
+class _OfSessionOrProject(_OfSessionOrLatest, frozen=True):
+    cwd: str | None = None
 
 
 class _Prune(Params, frozen=True):
@@ -67,6 +74,9 @@ class Management:
             "_mm/sessions": (_Sessions, self._sessions),
             "_mm/trace": (_OfSessionOrLatest, self._trace),
             "_mm/show": (_OfSessionOrLatest, self._show),
+            "_mm/diff": (_OfSessionOrProject, partial(self._undo, "diff")),
+            "_mm/undo": (_OfSessionOrProject, partial(self._undo, "undo")),
+            "_mm/redo": (_OfSessionOrProject, partial(self._undo, "redo")),
             "_mm/cancel": (OfSession, self._cancel),
             "_mm/prune": (_Prune, self._prune),
             "_mm/check": (_OfFile, self._check),
@@ -122,6 +132,13 @@ class Management:
     async def _show(self, request: _OfSessionOrLatest) -> Json:
         archive, open_sessions = self._services.archive, self._manager.open_sessions
         return await records.conversation(archive, open_sessions, request.session_id)
+
+    async def _undo(self, action: Action, request: _OfSessionOrProject) -> Json:
+        cwd = request.cwd or self._connection.hello.cwd
+        if not os.path.isabs(cwd) or "\0" in cwd:
+            raise UsageError("`cwd` must be an absolute path")
+        session_id, report = await undoing.perform(self._manager, action, request.session_id, cwd)
+        return {"sessionId": session_id, **to_builtins(report)}
 
     async def _cancel(self, request: OfSession) -> None:
         await self._manager.cancel(request.session_id)

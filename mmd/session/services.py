@@ -18,6 +18,7 @@ from mmd.store.database import Database
 from mmd.telemetry import Telemetry
 from mmd.tools.base import Tool
 from mmd.tools.mcp.pool import McpPool
+from mmd.undo.service import UndoService
 
 
 class Services:
@@ -31,6 +32,7 @@ class Services:
         self.mcp = McpPool()
         self.peers = PeerPool(new_token)
         self.telemetry = Telemetry()
+        self.undo = UndoService(os.path.join(contract.state_dir(), "undo"))
 
     @cached_property
     def database(self) -> Database:
@@ -43,6 +45,7 @@ class Services:
 
     async def close(self) -> None:
         await asyncio.gather(
+            self.undo.close(),
             self.telemetry.close(),
             self.peers.close(),
             self.mcp.close(),

@@ -28,6 +28,7 @@ from mmd.tools.base import Tool
 from mmd.tools.environment import CommandEnvironment, keys_of
 from mmd.tools.skills import Skill
 from mmd.tools.toolbox import Toolbox
+from mmd.undo.recording import Recording
 
 
 class Tree:
@@ -49,6 +50,8 @@ class Tree:
         self.given_notices: set[str] = set()
         self.displays_hooks = False
         """The top agent's `displayHooks`, which covers the hooks below it too."""
+        self.recording: Recording | None = None
+        """Of the user's question that is running, for undo."""
 
     def notify(self, text: str) -> None:
         self.client.emit(Notice(text))

@@ -35,6 +35,8 @@ class Invocation(Struct, frozen=True):
     """To add to a command's environment, so that an `mm` in it joins the tree."""
     on_output: Callable[[str], None] | None = None
     """Takes a command's output as it comes. None if nobody may see it before the hooks do."""
+    was_told: Callable[[str], bool] = lambda text: False
+    """Whether an earlier result that is still in the conversation has this text."""
 
 
 class Action(Struct, frozen=True):

@@ -15,6 +15,7 @@ from mmd.models.base import Reply
 from mmd.session.context import RunContext
 from mmd.session.hooks import keep_for_replay, raise_if_refused, run_hooks
 from mmd.session.inbox import Superseded
+from mmd.session.recording import recorded_call
 from mmd.session.state import RequestPrefix
 from mmd.tools.base import Action, Invocation, Output, Tool
 from mmd.turn.approvals import Declined, decide_call, require_approval, unless_refused
@@ -119,7 +120,9 @@ class CallRun:
             if cut_off:
                 raise ToolError("The call was cut off by the token limit, so it was not run.")
             action, fields = await self._prepare(self._find_tool(prefix))
-            output = await self._finalize(fields, await self._execute(action))
+            async with recorded_call(self._context.session, action):
+                self._context.inbox.require_empty()
+                output = await self._finalize(fields, await self._execute(action))
             await self._finish(output, "failed" if output.error else "ok")
         except Refused as refusal:
             await self._finish(Output("", str(refusal)), "refused")
@@ -149,7 +152,6 @@ class CallRun:
         context, call = self._context, self._call
         action, verdict = await self._run_pre_hooks(tool)
         described = verdict.payload["tool"]
-        assert action.call
         decision = await decide_call(context.session, action.call, verdict)
         keep_for_replay(context, verdict, decision)
         self._hook_context = verdict.context
@@ -162,7 +164,6 @@ class CallRun:
             self._view = replace(self._view, diff=await action.preview())
         self._announce()
         await require_approval(context, self._id, action.call, self._view, decision)
-        context.inbox.require_empty()
         return action, {"tool": described} | ({"path": action.path} if action.path else {})
 
     async def _run_pre_hooks(self, tool: Tool) -> tuple[Action, Verdict]:
@@ -199,6 +200,7 @@ class CallRun:
                 context.clock,
                 token.env | session.tracer.variables(context.span),
                 self._show_output if self._may_show_output() else None,
+                was_told=session.history.has_result_with,
                 context=context,
                 let_others_start=self._let_others_start,
             )

@@ -30,8 +30,7 @@ class Subject(Protocol):
     def project(self) -> Project:
         """Return the project to record. Raise `MmError` if there is none."""
 
-    def describe(self, record: Record) -> None:
-        """Fill in the question, and the `write` folders."""
+    def question(self) -> str: ...
 
     def notify(self, text: str) -> None: ...
 
@@ -41,8 +40,8 @@ class _Ahead(NamedTuple):
 
     id: bytes
     taken: float
-    changes: int
-    """How many changes had begun by then."""
+    steps: int
+    """How many steps had begun by then."""
 
 
 class Recording:
@@ -57,6 +56,7 @@ class Recording:
         self._file: RecordFile | None = None
         self._ahead: _Ahead | None = None
         self._is_slow = False
+        self._is_abandoned = False
         self._begun = 0
         self._running = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -66,9 +66,15 @@ class Recording:
         self._schedule(_THINKING_SECONDS, self._scan_ahead)
 
     @asynccontextmanager
-    async def changing(self) -> AsyncIterator[None]:
-        """Surround work that may change the project."""
+    async def step(self, *, changes: bool) -> AsyncIterator[None]:
+        """Surround a call. The first that `changes` the project opens the record.
+
+        From then on every call counts, since its hooks may change files too.
+        """
         if not self._opening:
+            if not changes:
+                yield
+                return
             self._schedule(0, None)
             self._opening = asyncio.create_task(self._open())
         await asyncio.shield(self._opening)
@@ -85,16 +91,22 @@ class Recording:
 
     def note_outside(self, what: str, subject: str) -> None:
         """Name something that was done beyond the project, and that undo can't take back."""
-        note = (what, excerpt(subject))
-        if note not in self.record.outside and len(self.record.outside) < _MAX_NOTES:
-            self.record.outside.append(note)
+        _add_note(self.record.outside, what, subject)
 
-    async def finish(self) -> None:
-        """Complete the record. This goes on if it is cancelled."""
+    def note_unseen(self, what: str, subject: str = "") -> None:
+        """Name a place where more may have changed. That alone is not worth a record."""
+        _add_note(self.record.unseen, what, subject)
+
+    async def finish(self, *, rescan: bool) -> None:
+        """Complete the record. This goes on if it is cancelled.
+
+        `rescan` is whether the project may have changed since the last step.
+        """
         self._schedule(0, None)
         if not self._opening:
+            self._is_abandoned = True
             return
-        closed = self._service.submit(self._session, self._close)
+        closed = self._service.submit(self._session, lambda: self._close(rescan))
         if not self._begun:  # cancelled during the first scan, which nobody should wait for
             closed.cancel()
             return
@@ -108,7 +120,7 @@ class Recording:
         try:
             project = self._project = self._project or self._subject.project()
             self.record.root = project.root
-            self._subject.describe(self.record)
+            self.record.question = self._subject.question()
             too_large = await self._service.submit(self._session, lambda: self._open_file(project))
         except MmError as error:
             self._subject.notify(f"changes here can't be undone: {error}")
@@ -138,15 +150,18 @@ class Recording:
     # These run in threads, one after the other.
 
     def _take_ahead(self, project: Project, begun: int) -> None:
+        def is_useless() -> bool:
+            return self._is_abandoned or self._begun != begun
+
         started = time.monotonic()
         with suppress(OSError, MmError, Stopped):  # the scan that is needed will report it
-            taken = self._store.scan_ahead(project, self._file, lambda: self._begun != begun)
+            taken = self._store.scan_ahead(project, self._file, is_useless)
             self._ahead = _Ahead(taken, time.monotonic(), begun)
             self._is_slow = self._ahead.taken - started > _SLOW_SCAN_SECONDS
 
     def _reusable(self) -> bytes:
         ahead = self._ahead
-        if not (ahead and self._is_slow and ahead.changes == self._begun):
+        if not (ahead and self._is_slow and ahead.steps == self._begun):
             return b""
         return ahead.id if time.monotonic() - ahead.taken < FRESH_SECONDS else b""
 
@@ -156,10 +171,16 @@ class Recording:
         self._is_slow |= time.monotonic() - started > _SLOW_SCAN_SECONDS
         return too_large
 
-    def _close(self) -> None:
+    def _close(self, rescan: bool) -> None:
         if self._file and self._project:
-            reuse = self._reusable() if self._begun else b""
+            reuse = self._reusable() if self._begun and not rescan else b""
             self._store.close(self._file, self._project, self.record, reuse)
+
+
+def _add_note(notes: list[tuple[str, str]], what: str, subject: str) -> None:
+    note = (what, excerpt(subject))
+    if note not in notes and len(notes) < _MAX_NOTES:
+        notes.append(note)
 
 
 def _too_large_notice(paths: list[bytes]) -> str:

@@ -31,8 +31,8 @@ class Record(Struct):
     refs: list[tuple[bytes, bytes, bytes]] = []
     outside: list[tuple[str, str]] = []
     """What left the sandbox: a description, and the command or the path."""
-    write_folders: list[str] = []
-    unconfined: bool = False
+    unseen: list[tuple[str, str]] = []
+    """Where more may have changed: a description, and a name if there is one."""
     interrupted: bool = False
 
     @property

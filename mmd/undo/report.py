@@ -117,10 +117,8 @@ def _reasons(reasons: Mapping[bytes, str]) -> list[File]:
 def _irreversible(record: Record) -> list[str]:
     notes = [_INTERRUPTED] if record.interrupted else []
     notes += [_ref_note(*ref) for ref in record.refs[:MAX_LISTED]]
-    notes += [f"{what}: {_code(subject)}" for what, subject in record.outside]
-    notes += [f"anything changed in the `write` folder {_code(f)}" for f in record.write_folders]
-    if record.unconfined:
-        notes.append("anything that commands or callees with no sandbox did beyond the project")
+    beyond = (*record.outside, *record.unseen)
+    notes += [f"{what}: {_code(subject)}" if subject else what for what, subject in beyond]
     return notes + [f"{_code(file.path)}: {file.what}" for file in _reasons(record.unrecorded)]
 
 

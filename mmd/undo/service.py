@@ -51,6 +51,10 @@ class UndoService:
         direction: Direction = "redo" if action == "redo" else "undo"
         return await asyncio.to_thread(self.store.latest_session, cwd, direction)
 
+    def take_news(self, session: str) -> str:
+        """Return, once, what the session's model has yet to hear of an undo or a redo."""
+        return self.store.records(session).take_news()
+
     async def remove(self, sessions: Sequence[str]) -> None:
         await self.submit(_HOUSEKEEPING, lambda: retention.remove_sessions(self.store, sessions))
 
