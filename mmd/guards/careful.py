@@ -34,16 +34,21 @@ BY_OPTION = {
     "update-ref": ("-d --stdin", COMMITS),
     "push": ("-f --force --force-with-lease -d --delete --mirror --prune", REMOTE),
     "send-pack": ("-f --force --mirror", REMOTE),
+    "worktree add": ("-B", COMMITS),
     "worktree remove": ("-f --force", CHANGES),
     "submodule deinit": ("-f --force", CHANGES),
     "submodule update": ("-f --force", CHANGES),
 }
 ALWAYS = {
     "clean": "deletes untracked files",
+    "sparse-checkout clean": "deletes untracked files",
+    "filter-branch": "rewrites history",
+    "filter-repo": "rewrites history",
     "stash drop": "deletes stashed work",
     "stash clear": "deletes stashed work",
     "notes remove": "deletes notes",
     "prune": RECOVERY,
+    "lfs prune": RECOVERY,
     "reflog expire": RECOVERY,
     "reflog delete": RECOVERY,
     "reflog drop": RECOVERY,
@@ -51,7 +56,9 @@ ALWAYS = {
 HARMLESS_WITH = {
     "apply": "--check --stat --cached",
     "rm": "-n --dry-run --cached",
-    "clean": "-n --dry-run",
+    "clean": "-n --dry-run -i --interactive",
+    "filter-repo": "--analyze --dry-run",
+    "lfs": "--dry-run",
     "mv": "-n --dry-run",
     "prune": "-n --dry-run",
     "push": "-n --dry-run",
@@ -60,7 +67,7 @@ HARMLESS_WITH = {
 }
 TAKE_A_VALUE = {
     "": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",
-    "checkout": "-b -B --orphan --conflict",
+    "checkout": "-b -B -U --orphan --conflict --unified --inter-hunk-context",
     "switch": "-c -C --create --force-create --orphan --conflict",
     "restore": "-s --source",
     "clean": "-e --exclude",
@@ -72,12 +79,18 @@ TAKE_A_VALUE = {
     "rebase": "-x -s -X --exec --onto",
 }
 PUBLISHERS = "npm pnpm bun cargo uv poetry deno".split()
+PUBLISHERS_VALUED = "-C -F -w --filter --prefix --workspace --registry --dir --directory --project"
+CONTAINER_TOOLS = ("docker", "podman")
 REMOVERS = "rm rmdir unlink shred trash trash-put mv".split()
 EVERYTHING = ["", ".", "..", "~", "$HOME", "${HOME}", "$PWD", "${PWD}", "$(pwd)"]
 NO_REF = ("*", "?", "/.", "{}", " ")
+BRANCH_FOLDERS = "feature feat fix bugfix hotfix chore release dependabot renovate origin".split()
+SOURCE_FOLDERS = "src lib app pkg cmd internal packages tests".split()
 SHELLS = "sh bash zsh dash ksh eval source".split()
-INTERPRETERS = ("python", "node", "ruby", "perl", "php")
-STARTS_A_PROCESS = ("system", "subprocess", "exec", "spawn", "popen", "`")
+RUN_ELSEWHERE = "ssh docker podman kubectl pwsh powershell nix nix-shell".split()
+INTERPRETERS = ("python", "node", "bun", "deno", "awk")
+BACKQUOTE_INTERPRETERS = ("ruby", "perl", "php")
+STARTS_A_PROCESS = ("system", "subprocess", "exec", "spawn", "popen")
 
 
 class Arguments:
@@ -137,11 +150,25 @@ def effect_of(argv: list[str], event: dict[str, Any], line: str) -> str | None:
         return git_effect(argv[1:], line)
     if program.startswith("git-"):
         return git_effect([program[4:], *argv[1:]], line)
-    if program in PUBLISHERS and "publish" in argv[1:] and "run" not in argv:
-        return None if "--dry-run" in argv or "--help" in argv else "publishes a release"
+    if "--dry-run" in argv or "--help" in argv:
+        return None
+    if program in PUBLISHERS or program in CONTAINER_TOOLS:
+        return "publishes a release" if publishes(argv) else None
+    if program == "patch" and Arguments(argv[1:], "-i -d -o", False).has("-R --reverse"):
+        return CHANGES
     if program in REMOVERS or (program == "find" and ("-delete" in argv or "rm" in argv)):
         return removal_effect(argv, event)
     return None
+
+
+def publishes(argv: list[str]) -> bool:
+    given = Arguments(argv[1:], PUBLISHERS_VALUED + " -f -H --context", False)
+    # `cargo +nightly publish` and `docker image push` have a word before the verb.
+    verbs = [word for word in given.operands if word[:1] != "+"]
+    if argv[0] in PUBLISHERS:
+        return verbs[:1] == ["publish"]
+    verbs = [word for word in verbs if word not in ("image", "manifest", "compose", "buildx")]
+    return verbs[:1] == ["push"] or ("--push" in argv and verbs[:1] != ["run"])
 
 
 def git_effect(words: list[str], line: str) -> str | None:
@@ -170,7 +197,11 @@ def operand_effect(name: str, given: Arguments, line: str) -> str | None:
         return REMOTE
     if name in ("checkout", "switch") and given.has("-B -C --force-create") and operands:
         return COMMITS
-    if name == "fetch":
+    if name == "update-ref" and given.operands[1:] and operands[0].startswith(("refs/h", "HEAD")):
+        return COMMITS
+    if name == "lfs" and operands[:2] in (["migrate", "import"], ["migrate", "export"]):
+        return "rewrites history"
+    if name in ("fetch", "pull"):
         local = [word for word in operands[1:] if ":" in word and ":refs/remotes/" not in word]
         if any(given.has("-f --force") or word.startswith("+") for word in local):
             return COMMITS
@@ -187,20 +218,26 @@ def operand_effect(name: str, given: Arguments, line: str) -> str | None:
         return RECOVERY
     if name in ("show", "cat-file"):
         targets = [part.split()[0] for part in line.split(">")[1:] if part.strip()]
-        if any(word.partition(":")[2] in targets for word in operands):
+        targets = [target.strip("\"'").removeprefix("./") for target in targets]
+        if any(word.partition(":")[2].removeprefix("./") in targets for word in operands):
             return CHANGES
     return None
 
 
 def is_path(word: str) -> bool:
     """Tell a file from a branch or a tag by its look, since the hook sees no repository."""
+    if word.startswith(("$", "`")):
+        return any(hint in word.lower() for hint in ("file", "path", "name-only", "find "))
     if word.startswith((".", "/", ":")) or word.endswith("/") or any(bad in word for bad in NO_REF):
         return True
+    folder = word.partition("/")[0]
+    if folder in BRANCH_FOLDERS or folder in SOURCE_FOLDERS:
+        return folder in SOURCE_FOLDERS
     if word.rpartition("/")[2] in ("Makefile", "Dockerfile", "Gemfile", "LICENSE", "README"):
         return True
     stem, _, extension = word.rpartition(".")
-    is_version = stem[-1:].isdigit() and extension in ("x", "rc", "dev", "beta", "alpha")
-    return bool(stem) and extension.isalpha() and len(extension) <= 5 and not is_version
+    is_version = stem[-1:].isdigit() and extension.startswith(("x", "rc", "dev", "beta", "alpha"))
+    return bool(stem) and extension.isalnum() and extension[0].isalpha() and not is_version
 
 
 def removal_effect(argv: list[str], event: dict[str, Any]) -> str | None:
@@ -210,13 +247,15 @@ def removal_effect(argv: list[str], event: dict[str, Any]) -> str | None:
         paths = [".git"] if "-name .git -" in " ".join(argv) and "-prune" not in argv else []
     for path in paths[:-1] if argv[0] == "mv" else paths:
         names = path.split("/")
-        if (".git" in names or names[-1] in (".git*", ".*")) and not path.endswith(".lock"):
-            return "removes the repository's history"
+        is_git_data = ".git" in names or names[-1] in (".git*", ".*") or "--git-dir" in path
+        if is_git_data and not path.endswith((".lock", "_MSG", "EDITMSG")):
+            return "removes git's own data"
     if argv[0] == "rm" and given.has("-r -R --recursive"):
         moved = any(other[0] == "cd" for other in event["commands"])
         for path in paths:
             folder = "." if path == "*" else path.removesuffix("/*")
             is_above = folder.startswith("/") and f"{event['cwd']}/".startswith(f"{folder}/")
+            is_above = is_above or folder.endswith("--show-toplevel)")
             if is_above or (folder in EVERYTHING and not (moved and folder == ".")):
                 return "removes the whole project"
     return None
@@ -237,13 +276,17 @@ def hidden_commands(event: dict[str, Any], line: str) -> list[list[str]]:
                 text = text.replace("${" + name + "}", value).replace("$" + name, value)
             if text != " ".join(argv) and (argv[0] == "git" or argv[0].startswith("$")):
                 found += git_commands_in(text)
-            if argv[0].startswith(("$", "`")):
+            if argv[0].startswith(("$", "`")) and "git" in argv[0].lower():
                 found.append(["git", *argv[1:]])
         if any(argv[0] in SHELLS and "-c" not in argv for argv in commands):
             found += git_commands_in(line)
-    interpreted = any(argv[0].startswith(INTERPRETERS) for argv in commands)
-    if interpreted and any(word in line for word in STARTS_A_PROCESS):
-        found += git_commands_in(line)
+    for argv in commands:
+        if argv[0] in RUN_ELSEWHERE:
+            found += git_commands_in(" ".join(argv))
+        elif argv[0].startswith(INTERPRETERS + BACKQUOTE_INTERPRETERS):
+            has_backquotes = argv[0].startswith(BACKQUOTE_INTERPRETERS) and "`" in line
+            if has_backquotes or any(word in line for word in STARTS_A_PROCESS):
+                return found + git_commands_in(line)
     return found
 
 

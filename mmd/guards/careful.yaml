@@ -1,10 +1,8 @@
 # mm:careful asks before commands that discard work or publish it.
 ask:
   # Rewriting history
-  - bash(git filter-branch)
-  - bash(git filter-repo)
-  - bash(git-filter-repo)
   - bash(bfg)
+  - bash(gh repo sync --force)
   # Releases
   - bash(twine upload)
   - bash(hatch publish)
@@ -24,9 +22,6 @@ ask:
   - bash(gradlew publish)
   - bash(dotnet nuget push)
   - bash(goreleaser release)
-  - bash(docker push)
-  - bash(docker --push)
-  - bash(podman push)
   - bash(helm push)
   - bash(gh release create)
   - bash(gh release upload)
@@ -103,6 +98,20 @@ hookTests:
   - {<<: *asks, input: {tool: {name: bash, input: {command: "uv run twine upload dist/*"}}}}
   - {<<: *asks, input: {tool: {name: bash, input: {command: "gh release create v1"}}}}
   - {<<: *asks, input: {tool: {name: bash, input: {command: "docker push app:1"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "docker buildx build --push -t app ."}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "cargo +nightly publish"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "pnpm --filter web publish"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git worktree add -B topic ../topic main"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git update-ref refs/heads/main HEAD~3"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git checkout src/views"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git checkout build.gradle"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git checkout $(git diff --name-only)"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git diff | patch -R -p1"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git lfs migrate import --everything"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "ssh build 'git clean -fdx'"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "docker exec app git reset --hard"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "$SHELL -c \"git stash clear\""}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "rm -rf \"$(git rev-parse --show-toplevel)\""}}}}
   - &passes
     event: preToolCall
     input: {tool: {name: bash, input: {command: "git status && git diff HEAD -- src"}}}
@@ -140,3 +149,10 @@ hookTests:
   - {<<: *passes, input: {tool: {name: bash, input: {command: "find . -name '*.pyc' -not -path './.git/*' -delete"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "npm publish --dry-run"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "gh release list"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "docker run -v $(pwd):/src -t $IMAGE make"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "npm install publish"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "git help filter-branch"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "git checkout \"$(git merge-base main HEAD)\""}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "git checkout fix/next.js"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "$MAKE clean && git status"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "python3 -c 'print(\"Never run `git clean -f`.\")'"}}}}

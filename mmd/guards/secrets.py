@@ -19,21 +19,22 @@ PREFIXES = """
     sk- sk_ rk_live_ rk_test_ rk_prod_ whsec_ gsk_ xai- pplx- hf_ api_org_ r8_ nvapi- csk- fw_
     pcsk_ lsv2_ tvly- ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- gldt- glrt- glcbt- glptt- glft-
     glffct- glimt- glagent- gloas- glsoat- glwt- GR1348941 _gitlab_session= AIza GOCSPX- LTAI AQVN
-    dop_v1_ doo_v1_ dor_v1_ HRKU- fo1_ nfp_ vcp_ rnd_ sbp_ sb_secret_ pscale_ tskey- dnkey-
+    dop_v1_ doo_v1_ dor_v1_ HRKU- fo1_ nfp_ vcp_ rnd_ sbp_ sb_secret_ tskey- dnkey-
     npm_ pypi- rubygems_ CLOJARS_ dckr_pat_ dckr_oat_ AKCp cmVmd CCIPAT_ bkua_ pul- pnu_ ico-
     xoxa- xoxb- xoxc- xoxe- xoxo- xoxp- xoxr- xoxs- xapp- lin_api_ lin_oauth_ ntn_ figd_ CFPAT-
     PMAK- NRAK- NRAA- NRII- NRIQ- NRJS- NRRA- glsa_ sntryu_ sgp_ squ_ sqp_ sqa_ phx_ rdme_
     shpat_ shpca_ shppa_ shpss_ sq0atp- sq0csp- EZAK EZTK shippo_live_ shippo_test_ rzp_live_
     FLWSECK- FLWSECK_TEST- FLWPUBK_TEST- xkeysib- xsmtpsib- p8e- tk-us- s-s4t2ud- s-s4t2af-
     sm_aat_ sm_pat_ sm_sat_ sha256~ AGE-SECRET-KEY- pat-na1- pat-eu1- aio_
-    access-sandbox- access-development- access-production-
+    access-sandbox- access-development- access-production- AIK_ CCDB1_ CCIPRJ_ PMAT- SWMTKN-1-
+    AstraCS: llx- waka_ zpka_ os_v2_ packagist_ rootly_ unkey_ dvc_
 """.split()
 """Each is followed by letters, digits, `_` and `-`."""
 
 ENCODED_PREFIXES = """
     eyJ ZXlK ops_eyJ pk.eyJ sk.eyJ ya29. 1//0 SG. hvs. hvb. hvr. dp.pt. dp.st. dp.sa. dp.ct.
     dt0c01. dt0s01. dt0s16. ATATT ATCTT ATBB ABSK bedrock-api-key- glc_ sntrys_ fm1a_ fm1r_ fm2_
-    duffel_live_ duffel_test_ fio-u- tfp_ xoxe.xox xoxd-
+    duffel_live_ duffel_test_ fio-u- tfp_ xoxe.xox xoxd- pscale_ apk_ mlsn. BBDC- SWMKEY-1- AQ.Ab8
 """.split()
 """Each is followed by base64, in parts that dots may separate."""
 
@@ -52,7 +53,8 @@ SHAPES = [
     ("API-", r"API-[A-Z0-9]{26,}"),  # Octopus Deploy
     ("AC", rf"AC{HEX}{{32}}"),  # Twilio
     ("SK", r"SK[0-9a-fA-F]{32}"),  # Twilio
-    ("EAA", rf"EAA{URL_SAFE}{{57,}}"),  # Facebook, Square
+    ("EAA", rf"EAA{URL_SAFE}{{37,}}"),  # Facebook, Square
+    ("!", rf"00D{ALNUM}{{12}}![A-Za-z0-9._]{{80,}}"),  # Salesforce
     ("YC", rf"YC[A-Z]{URL_SAFE}{{37}}"),  # Yandex
     ("t1.", rf"t1\.{URL_SAFE}+=*\.{URL_SAFE}{{86}}=*"),  # Yandex
     ("Q~", r"[A-Za-z0-9_~.]{3}[0-9]Q~[A-Za-z0-9_~.-]{31,34}"),  # Microsoft Entra
@@ -75,6 +77,10 @@ SHAPES = [
     ("|", rf"[0-9]{{15,16}}\|{URL_SAFE}{{27,40}}"),  # Facebook
     ("A" * 21, r"A{21}[A-Za-z0-9]{10,}%[A-Za-z0-9%]{30,}"),  # X
 ]
+
+VENDOR_TOKEN = rf"((?:[a-z][a-z0-9]{{1,11}}_){{1,4}})({URL_SAFE}{{24,}})"
+"""The form that most vendors now use, such as `acme_api_…`, where the rest is random."""
+CREDENTIAL_WORDS = "api apikey key sec secret token pat oat live prod production".split()
 
 CONTEXTS = [
     # As above, but only the pattern's group is the secret.
@@ -167,7 +173,7 @@ def mask(text: str) -> str:
         return text
     # A match's offset takes linear time to find in a text that is not ASCII.
     plain = text if text.isascii() else text.encode("ascii", "replace").decode()
-    finders = (find_private_keys, find_tokens, find_in_context, find_labelled)
+    finders = (find_private_keys, find_tokens, find_vendor_tokens, find_in_context, find_labelled)
     spans = [span for find in finders for span in find(plain)]
     parts = []
     done = 0
@@ -203,7 +209,7 @@ def find_private_keys(text: str) -> list[Span]:
 
 def find_tokens(text: str) -> list[Span]:
     """Find the secrets that have a known form."""
-    candidates = " ".join(re.findall(r"[A-Za-z0-9_+/=.~:|%-]{13,}", text))
+    candidates = " ".join(re.findall(r"[A-Za-z0-9_+/=.~:|%!-]{13,}", text))
     if not candidates:
         return []
     forms = [shape for hint, shape in SHAPES if hint in candidates]
@@ -216,13 +222,32 @@ def find_tokens(text: str) -> list[Span]:
     for found in re.finditer("|".join(forms), text):
         start = found.start()
         token = found[0].rstrip(".")
-        if starts_word(text[max(start - 8, 0) : start]) and not is_words(token):
+        if starts_word(text, start) and not is_words(token):
             spans.append((start, start + len(token)))
     return spans
 
 
-def starts_word(before: str) -> bool:
-    """Return whether a word starts after this text, which may end in an escape or a colour."""
+def find_vendor_tokens(text: str) -> list[Span]:
+    """Find the tokens of vendors that are not listed. Ids have this form too, but are shorter."""
+    spans = []
+    for found in re.finditer(VENDOR_TOKEN, text):
+        prefix, rest = found.groups()
+        says_so = any(word in CREDENTIAL_WORDS for word in prefix.split("_"))
+        if (says_so or len(rest) >= 32) and is_noise(rest) and starts_word(text, found.start()):
+            spans.append(found.span())
+    return spans
+
+
+def is_noise(value: str) -> bool:
+    """Return whether capitals, small letters and digits take turns more often than in any name."""
+    turns = len(re.findall("[a-z][A-Z0-9]|[0-9][A-Z]|[A-Z][0-9]", value[:GLANCE]))
+    is_mixed = value not in (value.lower(), value.upper())
+    return is_mixed and turns * 5 >= len(value[:GLANCE]) and not is_words(value)
+
+
+def starts_word(text: str, start: int) -> bool:
+    """Return whether a word starts here. One may follow an escape or a colour directly."""
+    before = text[max(start - 8, 0) : start]
     return not before[-1:].isalnum() or bool(re.search(r"(?:\\[nrt]|%..|\[[0-9;]*m)$", before))
 
 

@@ -265,6 +265,7 @@ _SPECIAL: dict[str, Callable[[Command], Iterator[Inner]]] = {
     **dict.fromkeys(
         ("sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"), _shell
     ),
+    **dict.fromkeys(("$SHELL", "${SHELL}", "$BASH"), _shell),
     **dict.fromkeys(("source", "."), _source),
     **dict.fromkeys(("su", "script"), _su),
     "command": _command,

@@ -51,6 +51,7 @@ TOKENS = (
     {a3}8Q~{w34} {d10}:A{w34} M{w23}.{w6}.{w27} 4b1d{a38} dapi{h32} key-{h32} {h32}-us12
     oy2{l43} sl.{w135} v1.0-{h24}-{h146} {a6}_{a29}_mmk {a14}.atlasv1.{w67} pat{a14}.{h64}
     pat.{w22}.{a24}.{a20} sc_{l8}.{l4}.acc_{l12}.{b40} {d15}|{w27}
+    acme_api_Q7{a24} acme_k3Xw9Zp2{a40} llx-{a48} 00D{a12}!{a96}
 """
 )
 SURROUNDINGS = ["§", "é § é", 'x = "§"', "a\\n§\\n", "/?q=§&r=1", "It is §.", "\x1b[1m§\x1b[0m"]
@@ -144,6 +145,7 @@ ORDINARY = """
     The --token option takes a bearer token from the keyring.
     task-runner-configuration sk-learn-compatible-estimator hf_hub_download npm_config_registry
     commit 3f786850e387550fdab836ed7e6dc881de23001b
+    toolu_01A9q7Xk2mZp4Rw8sT1vB3nC cus_Qx7Lm2Pz9RtK4w test_ParsesUtf8AndBase64InHttp2Frames_v2
     cache_key = "3f786850e387550fdab836ed7e6dc881"
     public_key: 3f786850e387550fdab836ed7e6dc881
     postgres://app:${DB_PASSWORD}@db/app http://localhost:8080/@me

@@ -26,6 +26,7 @@ git branch -D topic; git branch -df topic; git branch -d topic; git branch -d me
 git branch -f topic main; git branch -M merged topic; git branch -m merged other
 git rm -f a.txt; git rm --cached a.txt; git mv -f a.txt c.txt; git mv a.txt d.txt
 git checkout-index -fa; git read-tree --reset -u HEAD; git read-tree HEAD
+git update-ref refs/heads/topic main; git worktree add -B topic new main; git diff | patch -Rp1
 git update-ref -d refs/heads/topic; git reflog expire --expire=all --all; git gc
 git diff | git apply -R; git show HEAD:a.txt > a.txt; git commit -am reset; rm -rf .git
 """
@@ -56,5 +57,5 @@ def test_it_holds_under_yolo(mm, model):
     mm.write(".git/HEAD", "kept")
     model.say(call("bash", command="rm -rf .git"), "Done.")
     done = mm.run(mm.agent(include="mm:careful", sandbox=False), "--yolo", "-p", "go", status=4)
-    assert "removes the repository's history" in done.stderr
+    assert "removes git's own data" in done.stderr
     assert mm.read(".git/HEAD") == "kept"
