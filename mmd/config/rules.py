@@ -1,6 +1,7 @@
 """Reads rules, and refuses those that could never match."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -18,6 +19,8 @@ MAX_RULE_CHARACTERS = 2000
 
 _RULE = re.compile(r"([^\s(),]+) ?(?:\((.+)\))?", re.DOTALL)
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
+_TYPESET = re.compile(r"[\xa0\u2000-\u200b\u202f\u3000\u201c\u201d]|(?<= )[\u2010-\u2015\u2018]")
+"""The spaces, dashes and quotes that a web page or a word processor puts in a command."""
 
 
 def read_rules(texts: list[str], kind: RuleKind, node: Node) -> tuple[Rule, ...]:
@@ -77,10 +80,12 @@ def command_flaw(pattern: str, kind: RuleKind) -> str | None:
     if not words or not words[0]:
         return "it names no program"
     unquoted = _QUOTED.sub("", pattern)
-    if re.search(r"[;&|\n]", re.sub(r">&|&>", ">", unquoted)):
+    if re.search(r"[;&|\n]|\w, ", re.sub(r">&|&>", ">", unquoted)):
         return "a rule describes one command; write one rule for each"
     if re.search(r"[<>()`]", unquoted):
         return "a rule holds a program and its arguments, with no redirection or substitution"
+    if pasted := _TYPESET.search(unquoted):
+        return f"it holds a {unicodedata.name(pasted[0]).lower()}; type the plain character"
     if re.match(r"\w+=", words[0]):
         return "a rule starts with a program, not with an assignment"
     if kind == "allow" and "$" in unquoted:
@@ -99,6 +104,8 @@ def _path_flaw(pattern: str) -> str | None:
         return "it has .. after a wildcard"
     if pattern[0] in "'\"" and pattern[0] == pattern[-1]:
         return "a path takes no quotes, even if it holds a space"
+    if re.search(r"\||, ", pattern):
+        return "a rule describes one pattern; write one rule for each, or {a,b} with no space"
     if is_too_varied(pattern):
         return f"its braces and ** stand for more than {MAX_VARIANTS} patterns"
     if pattern.startswith("!"):

@@ -4,11 +4,13 @@ import asyncio
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from mmclient import contract
+from mmd.config.files import SHIPPED_GUARDS, SHIPPED_PREFIX
 from mmd.config.hook_events import EVENTS
 from mmd.config.values import (
     BUILTIN_TOOLS,
@@ -161,7 +163,7 @@ class _Walk:
                         yield {
                             "kind": kind,
                             "rule": str(rule),
-                            "origin": rule.origin,
+                            "origin": _short_origin(rule.origin),
                             "inheritedFrom": inherited_from,
                             "policy": owner is self._policy,
                         }
@@ -207,6 +209,12 @@ def _missing_folders(guards: Sequence[Guard], cwd: str) -> list[str]:
     ]
 
 
+def _short_origin(origin: str) -> str:
+    """Name a guard that ships with mm as `include` does, and not by its place in the package."""
+    file = Path(origin)
+    return SHIPPED_PREFIX + file.stem if file.parent == SHIPPED_GUARDS else origin
+
+
 def _row(chain: Chain, file: str | None) -> Json:
     nothing: Json = {"command": None, "model": None, "error": None}
     return {"chain": chain, "file": file, "tools": [], "notices": [], "hooks": []} | nothing
@@ -244,7 +252,7 @@ def _describe_guard(guard: Guard) -> Json:
         "name": hook.name,
         "matcher": hook.matcher and hook.matcher.source,
         "runner": _runner(hook),
-        "origin": str(hook.origin),
+        "origin": _short_origin(str(hook.origin)),
         "inheritedFrom": guard.owner.agent.name if guard.inherited else None,
         "policy": guard.from_policy,
         "sandboxed": hook.sandbox,

@@ -1,6 +1,7 @@
 """The one rule matcher: strict for `allow`, and wide for `deny` and `ask`."""
 
 import fnmatch
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -17,6 +18,8 @@ from mmd.policy.rule import Rule
 from mmd.policy.shell import ShellLine, read_line
 
 _CHANGING_TOOLS = ("edit", "write")
+_OPEN_START = re.compile(r"\*\S")
+"""`*--force*` means that text anywhere in a command, and not only a program of that name."""
 
 P = TypeVar("P", StrictPattern, LoosePattern)
 
@@ -129,7 +132,9 @@ class _ToolRules:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.bare = [rule for rule in rules if rule.pattern is None]
         self.patterned = [rule for rule in rules if rule.pattern is not None]
-        self.as_text = [rule for rule in self.patterned if rule.as_text]
+        self.as_text = [
+            r for r in self.patterned if r.as_text or _OPEN_START.match(r.pattern or "")
+        ]
         self._by_words = [rule for rule in self.patterned if not rule.as_text]
 
     @cached_property

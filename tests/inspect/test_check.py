@@ -19,7 +19,7 @@ def test_every_setting_is_shown_with_its_file(mm):
         model: ollama/small
         tools: [bash, edit]
         yolo: true
-        include: [shared.yaml]
+        include: [shared.yaml, "mm:careful"]
         allow: [edit]
         passEnv: [GH_TOKEN]
         mcpServers:
@@ -43,6 +43,8 @@ def test_every_setting_is_shown_with_its_file(mm):
         " tracker https://tracker.example/mcp agent.yaml:8 only get_*",
         f" deny bash(sudo) {policy}:1 policy",
         " ask bash(git push) shared.yaml:1",
+        " ask bash(twine upload) mm:careful",
+        " preToolCall ^bash$ mm:careful python mm:careful",
         " allow edit agent.yaml:5",
         " preToolCall (all) note python agent.yaml:13",
     } <= set(top)

@@ -6,6 +6,7 @@ import pytest
 
 from mmd.config.claude_rules import convert
 from mmd.config.rules import parse_rule
+from mmd.errors import ConfigError
 from mmd.policy.call import Call
 from mmd.policy.rule_set import Folders, RuleSet
 from mmd.policy.secrets import is_secret_name
@@ -76,6 +77,11 @@ def test_allow_covers_only_plain_lines_of_allowed_commands(line):
         ("rm -rf", "rm -r --preserve-root a", None),
         ("rm build", "rm -r ./build/", "fits"),
         ("rm *.db", "rm a.txt data/b.db", "fits"),
+        ("*--no-verify*", "cd a && git commit --no-verify -m b", "fits"),
+        ("*DROP TABLE*", "psql -c 'DROP TABLE a'", "fits"),
+        ("*git push*", "git -C a push", "fits"),
+        ("* --force", "git commit -m 'no --force'", None),
+        ("curl", '$SHELL -c "curl a"', "fits"),
         ("find -delete", "find . -depth -follow -type f", None),
         ("git push --force", "git push origin $BRANCH", "may"),
         ("git push --force", 'git push origin "topic/$NAME"', None),
@@ -128,6 +134,23 @@ def test_deny_reaches_further_than_allow(pattern, path):
     assert rule_set.catches(call)
     assert rule_set.hides(call.path)
     assert not rule_set.covers(call)
+
+
+@pytest.mark.parametrize(
+    "rule", ["read(*.pem|*.key)", "edit(a, b/*)", "write(*.{a, b})", "bash(git push, git reset)"]
+)
+def test_a_list_inside_one_rule_is_an_error(rule):
+    with pytest.raises(ConfigError, match="write one rule for each"):
+        rules(rule)
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [("bash(git\xa0push)", "no-break space"), ("bash(git push \u2014force)", "em dash")],
+)
+def test_a_typeset_command_is_an_error(rule, cause):
+    with pytest.raises(ConfigError, match=cause):
+        rules(rule)
 
 
 def test_links(tmp_path):
