@@ -73,9 +73,14 @@ class Locator:
     def is_secret(self, path: str, *, named_so: bool = False) -> bool:
         if not is_within_any(self._bounds.untrusted, path):
             return (named_so or is_secret_name(path)) and path not in self._bounds.read
-        if path.endswith("/.git/config") and clean_git_config(path):
+        if self._is_git_config(path) and clean_git_config(path):
             return True
         return self._planner.secrets.is_secret(path, named_so=named_so)
+
+    def _is_git_config(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        git_data = self._bounds.project_folders[1:]
+        return name == "config" and (is_protected_name(path) or folder in git_data)
 
     def _controls(self) -> list[str]:
         """Return the protected paths that git's settings name, or that usual names link to."""

@@ -94,6 +94,8 @@ def parents(path: str) -> Iterator[str]:
 
 def shown(path: str) -> str:
     """Return a path as one line of valid text."""
+    if path.isprintable():
+        return path
     return "".join(character if character.isprintable() else "?" for character in path)
 
 

@@ -36,7 +36,7 @@ class _Refusal(NamedTuple):
     value: int = 0
 
 
-_REFUSALS = {
+REFUSALS = {
     # The user's keyrings, the kernel's log, and the host of a virtual machine.
     "add_key": _Refusal(248, 217),
     "request_key": _Refusal(249, 218),
@@ -66,7 +66,7 @@ def build_filter(machine: str) -> bytes:
         _instruction(_JUMP_IF_ANY_BIT, _X32_BIT, skip_if_false=1),
         _instruction(_RETURN, _FAIL_WITH | errno.ENOSYS),
     ]
-    for refusal in _REFUSALS.values():
+    for refusal in REFUSALS.values():
         body = _refuse(refusal)
         number = getattr(refusal, machine)
         program += [_instruction(_JUMP_IF_EQUAL, number, skip_if_false=len(body)), *body]

@@ -1,10 +1,10 @@
-"""Which of the files that are named like secrets really are."""
+"""Which files commands can't read: real secrets, and those under a `deny` rule."""
 
 import os
 import stat
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import msgspec
@@ -28,6 +28,7 @@ class Activity:
 
     def __init__(self) -> None:
         self._periods: list[list[float]] = []
+        self._searched_ns = 0
 
     @contextmanager
     def command(self) -> Iterator[None]:
@@ -42,11 +43,16 @@ class Activity:
         return any(start <= changed_ns <= end for start, end in self._periods)
 
     def made(self, path: str) -> bool:
+        """Judge a file that the last search did not find. An older one was moved into sight."""
         with suppress(OSError):
-            return self.includes(os.lstat(path).st_ctime_ns)
+            changed_ns = os.lstat(path).st_ctime_ns
+            is_older = changed_ns < self._searched_ns
+            return self.includes(changed_ns) or (is_older and bool(self._periods))
         return False
 
     def forget_before(self, moment_ns: int) -> None:
+        """Take note of a search that began at this moment."""
+        self._searched_ns = moment_ns
         self._periods = [period for period in self._periods if period[1] > moment_ns]
 
 
@@ -57,6 +63,8 @@ class _Ledger(Struct):
     """Once a file is known to be secret, nothing that a command does uncovers it."""
     made: set[tuple[int, int]] = set()
     """The inode and change time of files that commands made, which the user has not edited."""
+    denied: set[bytes] = set()
+    """What `deny` rules hid. A mere entry in git's index does not uncover it."""
 
 
 class SecretFiles:
@@ -71,8 +79,8 @@ class SecretFiles:
         is_candidate = named_so or is_secret_name(path) or os.fsencode(path) in ledger.secret
         return is_candidate and path not in self._bounds.read and self._judge(path, ledger)
 
-    def select(self, candidates: Iterable[str]) -> list[str]:
-        """Return the secret files among these and those that were known, and record the result."""
+    def select(self, candidates: Iterable[str], denied: Sequence[str] = ()) -> list[str]:
+        """Return what to hide, given the search's secret names and denied paths, and record it."""
         before = self._load()
         paths = {*map(os.path.realpath, candidates), *map(os.fsdecode, before.secret)}
         after = _Ledger()
@@ -81,9 +89,15 @@ class SecretFiles:
                 after.secret.add(os.fsencode(path))
             elif (stamp := _stamp(path)) and self._was_made(stamp, before):
                 after.made.add(stamp)
+        was_hidden = {*map(os.fsdecode, before.denied)}
+        hidden = {each for path in denied for each in self._untracked(path, was_hidden)}
+        by_other_rules = filter(
+            exists, (path for path in was_hidden if not _is_under(denied, path))
+        )
+        after.denied = {*map(os.fsencode, (*hidden, *by_other_rules))}
         if after != before:
             self._save(after)
-        return sorted({*map(os.fsdecode, after.secret)} - {*self._bounds.read})
+        return sorted({*map(os.fsdecode, after.secret)} - {*self._bounds.read} | hidden)
 
     def note_made(self, path: str) -> None:
         if is_secret_name(path) and (stamp := _stamp(path)):
@@ -108,6 +122,17 @@ class SecretFiles:
         is_made = self._was_made((status.st_ino, status.st_ctime_ns), ledger)
         return not is_made and not is_tracked(path, roots)
 
+    def _untracked(self, path: str, was_hidden: set[str]) -> Iterator[str]:
+        """Yield the fewest paths that cover all that git does not track at or under `path`."""
+        roots = self._bounds.untrusted
+        if os.path.islink(path) or is_tracked(path, roots, unchanged=_is_under(was_hidden, path)):
+            return
+        if os.path.isdir(path) and _holds_tracked_files(path, roots):
+            for name in os.listdir(path):
+                yield from self._untracked(f"{path}/{name}", was_hidden)
+        else:
+            yield path
+
     def _was_made(self, stamp: tuple[int, int], ledger: _Ledger) -> bool:
         return stamp in ledger.made or self._activity.includes(stamp[1])
 
@@ -128,6 +153,17 @@ def _stamp(path: str) -> tuple[int, int] | None:
         status = os.lstat(path)
         return status.st_ino, status.st_ctime_ns
     return None
+
+
+def _is_under(folders: Container[str], path: str) -> bool:
+    return any(each in folders for each in (path, *parents(path)))
+
+
+def _holds_tracked_files(folder: str, roots: tuple[str, ...]) -> bool:
+    if not (repository := repository_around(folder, roots)):
+        return False
+    prefix = f"{relative_to(repository.work_tree, folder)}/"
+    return any(name.startswith(prefix) for name in repository.read_index().blob_ids())
 
 
 def repository_around(path: str, roots: tuple[str, ...]) -> Repository | None:

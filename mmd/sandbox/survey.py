@@ -5,10 +5,13 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable, Container, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from mmd.paths import relative_to
 from mmd.policy.secrets import is_secret_name
+from mmd.sandbox.git.repository import Repository, open_repository
+from mmd.sandbox.safe_files import change_mark, exists
 
 MAX_FOLDERS = 100_000
 DEPENDENCY_FOLDERS = frozenset(
@@ -18,6 +21,10 @@ DEPENDENCY_FOLDERS = frozenset(
 _CONTROL_NAME = re.compile(r"\.git|\.mm|\.envrc|\.mcp\.json|settings.*\.json")
 _CLOCK_TICK_NS = 20_000_000
 _ANY_NAME = "\x01"
+_MODE = slice(24, 28)
+"""Of an entry in git's index."""
+_SUBMODULE_MODE = (0o160000).to_bytes(4)
+_INDEXES_REMEMBERED = 64
 
 
 class Findings(NamedTuple):
@@ -64,7 +71,20 @@ class Survey:
             findings.denied.extend(listing.found.denied)
             findings.locked.extend(listing.found.locked)
         self._listings = listings
+        for path in findings.controls:  # which grows, for submodules of submodules
+            if path.endswith("/.git"):
+                findings.controls.extend(self._unsearched_submodules(os.path.dirname(path)))
         return findings._replace(complete=not queue)
+
+    def _unsearched_submodules(self, work_tree: str) -> Iterator[str]:
+        """Yield the `.git` of each in a dependency folder. `git status` obeys its settings."""
+        if not (repository := open_repository(work_tree)):
+            return
+        for folder in _submodules(repository, change_mark([f"{repository.git_dir}/index"])):
+            path = f"{folder}/.git"
+            is_unsearched = is_in_dependency_folder(path, self._root) and exists(path)
+            if is_unsearched and os.path.realpath(folder) == folder:  # commands write the index
+                yield path
 
     def _listing(self, folder: str) -> _Listing | None:
         try:
@@ -103,6 +123,15 @@ class Survey:
     def _denies_all_in(self, folder: str) -> bool:
         samples = (f"{folder}/{_ANY_NAME}", f"{folder}/{_ANY_NAME}/{_ANY_NAME}")
         return self._is_denied is not None and all(map(self._is_denied, samples))
+
+
+@lru_cache(_INDEXES_REMEMBERED)
+def _submodules(repository: Repository, mark: object) -> frozenset[str]:
+    return frozenset(
+        f"{repository.work_tree}/{os.fsdecode(name)}"
+        for name, entry in repository.read_index().entries()
+        if entry[_MODE] == _SUBMODULE_MODE
+    )
 
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:

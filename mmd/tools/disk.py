@@ -82,8 +82,12 @@ def _folder_of(path: str, create_with: int | None = None) -> Iterator[int]:
 def _make_folder(parent: int, name: str, umask: int) -> None:
     with suppress(FileExistsError):
         os.mkdir(name, 0o700, dir_fd=parent)
-        inherited = os.stat(name, dir_fd=parent).st_mode & stat.S_ISGID
-        os.chmod(name, 0o777 & ~umask | inherited, dir_fd=parent)
+        # By its descriptor, since a job may put a link in its place.
+        made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+        try:
+            os.fchmod(made, 0o777 & ~umask | os.fstat(made).st_mode & stat.S_ISGID)
+        finally:
+            os.close(made)
 
 
 def _read(folder: int, name: str, limit: int) -> bytes | None:
