@@ -43,6 +43,8 @@ def read_server(name: str, entry: McpEntry) -> McpServer:
     if entry.url and not entry.url.startswith("${"):
         scalars.check_url(entry.url, node.at("url"))
     scalars.check_headers(entry.headers, node.at("headers"))
+    if entry.timeout and entry.timeout < 1000:
+        raise node.at("timeout").error("a server's timeout is in milliseconds, and at least 1000")
     if command and "/" in command and not command.startswith("$"):
         command = scalars.file_path(command, node)
     return McpServer(
@@ -56,6 +58,7 @@ def read_server(name: str, entry: McpEntry) -> McpServer:
         tools=None if entry.tools is None else tuple(entry.tools),
         sandbox=entry.sandbox,
         sse=entry.type == "sse",
+        timeout=entry.timeout and entry.timeout / 1000,
     )
 
 

@@ -76,7 +76,9 @@ class AgentReader:
             project_context=written.project_context,
             skills=tuple(file_path(folder, node) for folder in written.skills),
             mcp_servers=tuple(
-                agent_entries.read_server(*named) for named in written.mcp_servers.items()
+                agent_entries.read_server(name, entry)
+                for name, entry in written.mcp_servers.items()
+                if not entry.disabled
             ),
             callees={
                 name: agent_entries.read_callee(name, entry)

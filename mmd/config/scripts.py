@@ -18,6 +18,8 @@ _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "source", ".")
 _SHELL_SHEBANG = re.compile(rb"#![^\n]*\b(?:ba|da|z|k)?sh\b")
 _CHANGES_DIRECTORY = re.compile(r"cd|pushd|-C|--(?:chdir|directory|cwd|prefix)(?:=.*)?")
+_DEFINES_HOOK = re.compile(rb"^def hook\(", re.MULTILINE)
+_USES_HOOK = re.compile(rb"(?<!def )\bhook[(),]|__main__|stdin|^@", re.MULTILINE)
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _INSPECTED_BYTES = 64 << 10
 
@@ -58,6 +60,8 @@ def check_scripts(guards: Agent | Policy, cwd: str, home: str | None) -> None:
                 _check_relative_paths(argv, program)
             for folder in folders:
                 _check_line_ends(argv, folder, program.origin)
+                if program.is_hook:
+                    _check_reads_its_event(argv, folder, program.origin)
 
 
 def programs(guards: Agent | Policy, cwd: str, env: Mapping[str, str]) -> Iterator[Program]:
@@ -137,6 +141,21 @@ def _check_line_ends(argv: list[str], cwd: str, origin: Origin) -> None:
             raise ConfigError(
                 f"{origin}: {path} has Windows (CRLF) line ends, so it cannot work;"
                 " save it with LF line ends"
+            )
+
+
+def _check_reads_its_event(argv: list[str], cwd: str, origin: Origin) -> None:
+    """Run as a script, the file of a `python:` hook prints nothing, so every event would pass."""
+    if not os.path.basename(argv[0]).startswith("python"):
+        return
+    for written in [word for word in argv[1:] if word.endswith(".py")][:1]:
+        path = os.path.normpath(os.path.join(cwd, written))
+        source = _start_of_text(path)
+        is_whole = len(source) < _INSPECTED_BYTES
+        if is_whole and _DEFINES_HOOK.search(source) and not _USES_HOOK.search(source):
+            raise ConfigError(
+                f"{origin}: {path} defines hook(event) and never calls it;"
+                " name the file under `python:` instead of `command:`"
             )
 
 

@@ -100,6 +100,9 @@ class McpEntry(Section):
         list[Text] | None, doc("Globs for the tools to offer. Default: all.", if_empty=_NONE)
     ] = None
     sandbox: Annotated[bool, _INSIDE] = False
+    timeout: Annotated[Positive | None, doc("Milliseconds for one call. Default: 600000.")] = None
+    disabled: Annotated[bool, doc("Leave the server out.")] = False
+    always_load: Annotated[bool, doc("No effect: mm always offers a server's tools.")] = True
     description: Annotated[str, doc("A remark, which mm does not use.")] = ""
 
 

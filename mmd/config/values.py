@@ -159,6 +159,8 @@ class McpServer(Struct, frozen=True):
     sandbox: bool = False
     sse: bool = False
     """Whether `url` speaks the older HTTP+SSE transport."""
+    timeout: float | None = None
+    """Seconds for one call."""
 
 
 class Limits(Struct, frozen=True):

@@ -77,6 +77,14 @@ def test_a_script_saved_on_windows(mm):
     assert error_of(mm, hook("python3 $MM_CONFIG_DIR/guard.py")) == ""
 
 
+def test_the_file_of_a_python_hook_run_as_a_script(mm):
+    mm.ctl("hook", "new", "safety", status=0)
+    keys = hook("python3 hooks/safety.py")
+    assert "under `python:` instead" in error_of(mm, keys)
+    mm.write("hooks/safety.py", mm.read("hooks/safety.py") + "print(hook({'commands': []}))")
+    assert error_of(mm, keys) == ""
+
+
 @pytest.mark.parametrize("name", ["docs__nothing", "absent__find"])
 def test_a_name_that_no_listed_tool_fits_is_told_before_any_call(mm, model, name):
     server = {"command": sys.executable, "args": [ROOT / "tests/support/mcp_server.py"]}

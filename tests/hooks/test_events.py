@@ -46,7 +46,7 @@ def test_every_event_gets_its_input_in_order(mm, model):
         {"tool": tool},
         {"ask": ask},
         {"ask": ask, "answer": "Because."},
-        {"tool": tool, "output": "Because."},
+        {"tool": tool, "output": "Because.", "approvedBy": "yolo"},
         {"answer": "So."},
         {},
     ]

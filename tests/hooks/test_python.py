@@ -87,7 +87,7 @@ FAILURES = [
     ("import time\ntime.sleep(60)", {"timeout": "50ms"}, "timed out after 0.05 s", 2),
     ("x = []\nwhile True: x.append('a' * 99999)", {"memory": "16MiB"}, "ran out of memory", 2),
     ("return 'a' * 10**10", {}, "ran out of memory (256 MiB)", 1),
-    ("while True: print('a' * 999999)", {}, "printed more than 16 MiB", None),
+    ("while True: print('a' * 999999)", {"timeout": "60s"}, "printed more than 16 MiB", None),
     ("return {'prompt': 'a' * 17_000_000}", {}, "returned more than 16 MiB", 0),
     ("return 'deny'", {}, "returned neither a dict nor None", 0),
     ("return False", {}, "returned neither a dict nor None", 0),

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.sandbox
+
 CASE = {"event": "preGeneration", "expect": {"outcome": "context"}}
 
 

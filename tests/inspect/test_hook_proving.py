@@ -32,7 +32,7 @@ def wasm(mm, code, **keys):
 
 def work(mm, model, *made):
     model.say(calls(*made), "Done.")
-    mm.run(mm.agent(yolo=True), "-p", "Work.", status=0)
+    mm.run(mm.agent(yolo=True, sandbox=False), "-p", "Work.", status=0)
 
 
 def replay(mm, file, *options):
