@@ -59,8 +59,8 @@ class BaseSession(Generic[_Reply]):
             "cwd": self._cwd,
             "model": model,
             "yolo": yolo,
-            "allow": _rules(allow),
-            "deny": _rules(deny),
+            "allow": _listed(allow),
+            "deny": _listed(deny),
             "sandbox": sandbox,
             "save": save,
             "approvals": approve is not None,
@@ -137,7 +137,7 @@ class BaseSession(Generic[_Reply]):
     def _begin(
         self, question: str, attachments: Iterable[StrPath], *, literal: bool, stream: bool
     ) -> None:
-        paths = [os.path.join(self._cwd, path) for path in attachments]
+        paths = [os.path.join(self._cwd, path) for path in _listed(attachments)]
         with self._lock:
             if self._conversation.has_turn:  # it was left unread, and has ended since
                 self._conversation.result()
@@ -184,5 +184,6 @@ def answered(last: Event) -> Result:
     return last.result
 
 
-def _rules(rules: Iterable[str]) -> list[str]:
-    return [rules] if isinstance(rules, str) else list(rules)
+def _listed(values: Iterable[StrPath]) -> list[StrPath]:
+    """Take a lone string or path for a list of one, and not for a list of its letters."""
+    return [values] if isinstance(values, str | os.PathLike) else list(values)

@@ -16,7 +16,7 @@ def is_call_in_text(request: Request, reply: Reply) -> bool:
         return False
     if quirks.CALL_IN_TEXT.search(_CODE.sub("", text)):
         return True
-    return not request.output_schema and _is_bare_call(request, text)
+    return "{" in text and not request.output_schema and _is_bare_call(request, text)
 
 
 def _is_bare_call(request: Request, text: str) -> bool:

@@ -16,6 +16,7 @@ from mmd.tools import disk
 from mmd.tools.arguments import describe, parse
 from mmd.tools.base import Action, Invocation, Output
 from mmd.tools.pages import cut_page
+from mmd.tools.project import SubfolderGuides
 from mmd.tools.text import (
     LEGACY_ENCODING,
     find_matches,
@@ -74,8 +75,11 @@ class Read:
         "read", "Read a text file or an image. offset and limit count lines.", ReadArguments
     )
 
-    def __init__(self, workspace: Workspace, *, skills_only: bool = False) -> None:
+    def __init__(
+        self, workspace: Workspace, guides: SubfolderGuides, *, skills_only: bool = False
+    ) -> None:
         self._workspace = workspace
+        self._guides = guides
         self._skills_only = skills_only
 
     def plan(self, arguments: Json) -> Action:
@@ -90,12 +94,13 @@ class Read:
             call=target.call,
         )
 
-    async def _run(self, target: Target, given: ReadArguments, _: Invocation) -> Output:
+    async def _run(self, target: Target, given: ReadArguments, invocation: Invocation) -> Output:
+        guides = await self._guides.visit(target.location.real, invocation.was_told)
         with _naming(target):
             content = await self._workspace.load_text_or_image(target)
             if isinstance(content, Image):
                 note = f"[the image {target.call.subject}]"
-                return Output(note, images=(content,), context=await self._workspace.visit(target))
+                return Output(note, images=(content,), context=guides)
             if content.text is None:
                 raise ToolError(_MISSING)
             text = with_newlines(content.text)
@@ -104,7 +109,7 @@ class Read:
         note = "\n[the file is not UTF-8, and is shown as Latin-1]" if is_legacy else ""
         return Output(
             page.text + note,
-            context=await self._workspace.visit(target),
+            context=guides,
             on_delivered=self._workspace.seen.recorder(target.path, text, page.start, page.end),
         )
 
@@ -121,11 +126,13 @@ class _Change:
     def __init__(
         self,
         workspace: Workspace,
+        guides: SubfolderGuides,
         target: Target,
         rewrite: Callable[[str | None], _Rewrite],
         as_requested: Diff,
     ) -> None:
         self._workspace = workspace
+        self._guides = guides
         self._target = target
         self._rewrite = rewrite
         self._as_requested = as_requested
@@ -159,14 +166,14 @@ class _Change:
         base.encoding.check_change(base.text or "", rewrite.text)
         return rewrite
 
-    async def _run(self, _: Invocation) -> Output:
+    async def _run(self, invocation: Invocation) -> Output:
         base, rewrite = await self._prepare()
         context = ""
         if rewrite.text != base.text:
             with _naming(self._target):
                 await self._workspace.save(self._target, base, rewrite.text)
             self._workspace.seen.note_change(self._target.path, base.text, rewrite.text)
-            context = await self._workspace.visit(self._target)
+            context = await self._guides.visit(self._target.location.real, invocation.was_told)
         return Output(_summarise(self._target.call.subject, base.text, rewrite), context=context)
 
 
@@ -184,8 +191,9 @@ def _summarise(name: str, old: str | None, rewrite: _Rewrite) -> str:
 class Write:
     spec = describe("write", "Create a file, or replace one that you have read.", WriteArguments)
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, guides: SubfolderGuides) -> None:
         self._workspace = workspace
+        self._guides = guides
 
     def plan(self, arguments: Json) -> Action:
         given = parse(arguments, WriteArguments)
@@ -203,7 +211,7 @@ class Write:
             return _Rewrite(new, kept)
 
         as_requested = Diff(target.path, None, given.content)
-        return _Change(self._workspace, target, rewrite, as_requested).action()
+        return _Change(self._workspace, self._guides, target, rewrite, as_requested).action()
 
 
 class Edit:
@@ -213,8 +221,9 @@ class Edit:
         EditArguments,
     )
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, guides: SubfolderGuides) -> None:
         self._workspace = workspace
+        self._guides = guides
 
     def plan(self, arguments: Json) -> Action:
         given = parse(arguments, EditArguments)
@@ -229,4 +238,4 @@ class Edit:
             return _Rewrite(replace_matches(text, matches, given.old, given.new), places)
 
         as_requested = Diff(target.path, given.old, given.new)
-        return _Change(self._workspace, target, rewrite, as_requested).action()
+        return _Change(self._workspace, self._guides, target, rewrite, as_requested).action()

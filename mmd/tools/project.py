@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -72,32 +72,32 @@ async def load_user_skills(agent: Agent, env: ProcessEnv) -> Mapping[str, Skill]
 
 
 class SubfolderGuides:
-    """Gives the model a subfolder's guide, once, when a file tool first goes there."""
+    """The guides that the system prompt lacks. Each is read when a file tool first goes there."""
 
     def __init__(self, project: Project, emit: Emit) -> None:
         self._root = project.folders[0] if project.folders else None
-        self._visited = set(project.folders)
+        self._guides = dict.fromkeys(project.folders, "")
         self._emit = emit
 
-    async def visit(self, path: str) -> str:
-        """Return the guides above the file at `path` that the model has not been given yet."""
+    async def visit(self, path: str, was_told: Callable[[str], bool] = bool) -> str:
+        """Return the guides above `path` that the model lacks, as it does after a summary."""
         guides: list[str] = []
         folder = os.path.dirname(path)
-        while self._root and is_within(self._root, folder) and folder not in self._visited:
-            self._visited.add(folder)
-            if guide := _find_guide(folder):
-                guides.insert(0, guide)
+        while self._root and folder != self._root and is_within(self._root, folder):
+            if folder not in self._guides:
+                self._guides[folder] = await self._read(folder, self._root)
+            guides.insert(0, self._guides[folder])
             folder = os.path.dirname(folder)
-        if not self._root or not guides:
+        return join(*(guide for guide in guides if guide and not was_told(guide)))
+
+    async def _read(self, folder: str, root: str) -> str:
+        if not (path := _find_guide(folder)):
             return ""
         problems: list[str] = []
-        paragraphs = [
-            await asyncio.to_thread(_read_guide, guide, self._root, problems.append, strict=True)
-            for guide in guides
-        ]
+        guide = await asyncio.to_thread(_read_guide, path, root, problems.append, strict=True)
         for notice in _as_notices(problems):
             self._emit(Notice(notice))
-        return join(*paragraphs)
+        return guide
 
 
 def _exists(path: str) -> bool:

@@ -17,7 +17,7 @@ from mmd.tools.files import Edit, EditArguments, Read, ReadArguments, Write, Wri
 from mmd.tools.mcp.launch import plan_launch
 from mmd.tools.mcp.pool import McpPool
 from mmd.tools.mcp.tools import Server, open_mcp_tools
-from mmd.tools.project import load_project
+from mmd.tools.project import SubfolderGuides, load_project
 from mmd.tools.workspace import Workspace
 
 _ARGUMENT_TYPES: dict[str, type[Struct]] = {
@@ -66,15 +66,16 @@ async def open_toolbox(
     sandbox.expose(skill.source for skill in project.skills.values())
     environment = CommandEnvironment(env, hidden_variables, agent.pass_env)
     workspace = Workspace(env, sandbox, project, editor, emit)
+    guides = SubfolderGuides(project, emit)
     built_in: dict[str, Tool] = {
         "bash": Bash(sandbox, environment, emit),
-        "read": Read(workspace),
-        "write": Write(workspace),
-        "edit": Edit(workspace),
+        "read": Read(workspace, guides),
+        "write": Write(workspace, guides),
+        "edit": Edit(workspace, guides),
     }
     tools = {name: built_in[name] for name in agent.tools if name in built_in}
     if project.skills:
-        tools.setdefault("read", Read(workspace, skills_only=True))
+        tools.setdefault("read", Read(workspace, guides, skills_only=True))
     entries = {entry.name: entry for entry in (*extra_servers, *agent.mcp_servers)}
     if not entries:
         return Toolbox(tools, project.instructions)

@@ -75,7 +75,7 @@ def test_events_data_and_attachments(mm, model, session_of):
     hooks = {"preToolCall": [mm.hook("guard")], "sessionEnd": [mm.hook("end")]}
     with session_of(mm.agent(yolo=True, outputSchema={"type": "object"}, hooks=hooks)) as session:
         events = {type(event): event for event in session.stream("Go.")}
-        assert session.ask("Read.", attachments=["a #1.txt"]).data == {"n": 2}
+        assert session.ask("Read.", attachments="a #1.txt").data == {"n": 2}
     assert events[mmclient.Call].input == {"command": "echo hi"}
     assert events[mmclient.CallResult].approved_by == "yolo"
     assert events[mmclient.Done].result.hooks == [events[mmclient.HookRun]]

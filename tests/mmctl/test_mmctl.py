@@ -40,7 +40,8 @@ def test_bad_usage_gets_one_line_and_starts_nothing(mm, arguments, message):
 
 def test_start_status_and_stop(mm):
     assert mm.ctl("status", status=1).stdout == "mmd is not running\n"
-    assert data(mm, "status", status=1) == {"pid": None, "version": None, "socket": str(mm.socket)}
+    absent = {"pid": None, "version": None, "socket": str(mm.socket), "privateDaemons": []}
+    assert data(mm, "status", status=1) == absent
     mm.ctl("stop", status=0)
     assert not list(mm.home.iterdir())
 

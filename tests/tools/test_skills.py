@@ -3,7 +3,7 @@
 import re
 import shutil
 
-from tests.support import ROOT, call
+from tests.support import ROOT, call, calls
 from tests.support.docs import examples
 from tests.support.tool_user import ToolUser
 
@@ -141,6 +141,30 @@ def test_a_subfolders_guide_comes_with_the_first_call_that_goes_there(mm, model)
     assert use("read", path="api/v2/a") == "text"
     assert "Rules of the site." in use("write", path="web/new/page", content="x")
     assert use.request().system == system
+
+
+def test_a_subfolders_guide_is_in_the_conversation_once_whatever_happens_to_it(mm, model):
+    mm.write("api/AGENTS.md", "Rules of the API.")
+    mm.write("api/a", "text")
+    mm.write("api/private", "withheld")
+    guard = mm.hook("guard", code="if 'withheld' in event['output']: reply = {'action': 'deny'}")
+    agent = mm.agent(hooks={"postToolCall": [guard]})
+
+    def read(name="a"):
+        return call("read", path=f"api/{name}")
+
+    def copies_after(*replies):
+        model.say(*replies, "Done.")
+        mm.run(agent, *["-c"] * bool(model.requests), "-p", "Go.", status=0)
+        return model.requests[-1].text.count("Rules of the API.")
+
+    assert copies_after(read("private"), calls(read(), read())) == 1
+    assert copies_after(read()) == 1
+    use = ToolUser(mm, model, agent)
+    use("read", path="api/a")
+    model.say("A summary.")
+    use.client.prompt(use.session, "/compact")
+    assert "Rules of the API." in use("read", path="api/a")
 
 
 def test_the_users_own_guide_and_skills_apply_unless_project_context_is_off(mm, model):
