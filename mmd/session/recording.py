@@ -1,6 +1,7 @@
 """Has each of the user's questions recorded for undo, with all that its tree of agents does."""
 
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import cache, partial
@@ -20,6 +21,7 @@ from mmd.undo.recording import Recording
 from mmd.undo.scan import Project
 
 _CHANGING_TOOLS = frozenset({"bash", "edit", "write"})
+_MAY_START_A_JOB = re.compile(r"(?<![&<>|])&(?=[\s)'\"]|$)|\bsetsid\b")
 
 
 @asynccontextmanager
@@ -32,17 +34,21 @@ async def recorded_turn(context: RunContext, callee: str = "") -> AsyncIterator[
         return
     undo, subject = session.services.undo, _Subject(session, callee)
     recording = session.tree.recording = Recording(undo, session.id, subject)
+    # A formatter there changes files when no call is running.
+    has_late_script = any(each.hook.command for each in matching(session.guards, "postGeneration"))
     try:
         async with context.turn() as turn:
             subject.turn = turn
             if session.record.title and (news := undo.take_news(session.id)):
                 session.history.add(HookContext(news))
+            if has_late_script:
+                recording.pauses.stop()
             if _may_change_files(session):
                 recording.scan_soon()
             yield turn
     finally:
         session.tree.recording = None
-        await recording.finish(rescan=_ends_with_a_script(session))
+        await recording.finish(rescan=has_late_script)
 
 
 def recorded_call(session: Session, action: Action) -> AbstractAsyncContextManager[None]:
@@ -53,6 +59,8 @@ def recorded_call(session: Session, action: Action) -> AbstractAsyncContextManag
     if call.tool == RELAY_TOOL:
         return recorded_relay(session, call.subject)
     _note_reach(recording, session, call, changes=action.changes_files)
+    if call.tool == "bash" and _MAY_START_A_JOB.search(call.subject):
+        recording.pauses.stop()
     is_read_only = call.reach == "inside" and not session.sandbox.bounds.writable
     return recording.step(changes=action.changes_files and not is_read_only)
 
@@ -98,11 +106,6 @@ def _may_change_files(session: Session) -> bool:
     if sandbox.confined and not sandbox.bounds.writable:
         return False
     return bool(agent.callees or _CHANGING_TOOLS.intersection(agent.tools))
-
-
-def _ends_with_a_script(session: Session) -> bool:
-    """A formatter there changes files after the last call."""
-    return any(guard.hook.command for guard in matching(session.guards, "postGeneration"))
 
 
 class _Subject:

@@ -11,6 +11,7 @@ from mmd.errors import MmError
 from mmd.messages import excerpt
 from mmd.undo.disk import MAX_FILE_BYTES
 from mmd.undo.patch import quoted
+from mmd.undo.pauses import Pauses
 from mmd.undo.records import Record, RecordFile
 from mmd.undo.scan import MAX_COPIED_BYTES, Project, Stopped
 from mmd.undo.service import UndoService
@@ -47,6 +48,7 @@ class _Ahead(NamedTuple):
 class Recording:
     def __init__(self, service: UndoService, session: str, subject: Subject) -> None:
         self.record = Record(b"", "")
+        self.pauses = Pauses()
         self._service = service
         self._store = service.store
         self._session = session
@@ -71,23 +73,24 @@ class Recording:
 
         From then on every call counts, since its hooks may change files too.
         """
-        if not self._opening:
-            if not changes:
-                yield
-                return
+        if changes and not self._opening:
             self._schedule(0, None)
             self._opening = asyncio.create_task(self._open())
-        await asyncio.shield(self._opening)
-        self._begun += 1
+        if self._opening:
+            await asyncio.shield(self._opening)
+            self._begun += 1
         self._running += 1
+        self.pauses.end()
         self._beat()
         try:
             yield
         finally:
             self._running -= 1
             self._beat()
-            if self._is_slow and self._file and not self._running:
-                self.scan_soon()
+            if not self._running:
+                self.pauses.begin()
+                if self._is_slow and self._file:
+                    self.scan_soon()
 
     def note_outside(self, what: str, subject: str) -> None:
         """Name something that was done beyond the project, and that undo can't take back."""
@@ -174,7 +177,7 @@ class Recording:
     def _close(self, rescan: bool) -> None:
         if self._file and self._project:
             reuse = self._reusable() if self._begun and not rescan else b""
-            self._store.close(self._file, self._project, self.record, reuse)
+            self._store.close(self._file, self._project, self.record, reuse, self.pauses)
 
 
 def _add_note(notes: list[tuple[str, str]], what: str, subject: str) -> None:

@@ -15,6 +15,7 @@ from mmd.undo.disk import write_whole
 
 MAX_RECORDS = 100
 """For each session."""
+BY_OTHERS = "changed while no call was running"
 
 Stage = Literal["open", "done", "undoing", "undone", "redoing"]
 
@@ -37,7 +38,8 @@ class Record(Struct):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.changes or self.unrecorded or self.refs or self.outside)
+        has_own = any(reason != BY_OTHERS for reason in self.unrecorded.values())
+        return not (self.changes or has_own or self.refs or self.outside)
 
     def sizes(self) -> dict[bytes, int]:
         """Return the digest and the size of each content that the changes need."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from mmd.undo.changes import Change, is_folder
 from mmd.undo.patch import quoted
-from mmd.undo.records import Record
+from mmd.undo.records import BY_OTHERS, Record
 from mmd.undo.restore import Outcome
 from mmd.undo.store import Direction
 
@@ -46,7 +46,8 @@ def of_diff(record: Record, patch: str) -> Report:
     changes = _worth_listing(record.changes)
     files = [File(_name(change), _verb(change)) for change in changes[:MAX_LISTED]]
     summary = f'"{record.question}" changed {_counted(changes)}.'
-    return Report(record.question, summary, len(changes), files, (), _irreversible(record), patch)
+    left_alone, irreversible = _reasons(_by_others(record)), _irreversible(record)
+    return Report(record.question, summary, len(changes), files, left_alone, irreversible, patch)
 
 
 def of_restore(record: Record, outcome: Outcome, direction: Direction) -> Report:
@@ -59,7 +60,7 @@ def of_restore(record: Record, outcome: Outcome, direction: Direction) -> Report
     done = "Undid" if direction == "undo" else "Redid"
     summary = f'{done} "{record.question}": {_counted(changes)}.'
     irreversible = _irreversible(record) if direction == "undo" else ()
-    left_alone = _reasons(outcome.left_alone)
+    left_alone = _reasons(outcome.left_alone | _by_others(record))
     return Report(record.question, summary, len(changes), files, left_alone, irreversible)
 
 
@@ -114,12 +115,17 @@ def _reasons(reasons: Mapping[bytes, str]) -> list[File]:
     return [File(quoted(path), reasons[path]) for path in sorted(reasons)[:MAX_LISTED]]
 
 
+def _by_others(record: Record) -> dict[bytes, str]:
+    return {path: reason for path, reason in record.unrecorded.items() if reason == BY_OTHERS}
+
+
 def _irreversible(record: Record) -> list[str]:
     notes = [_INTERRUPTED] if record.interrupted else []
     notes += [_ref_note(*ref) for ref in record.refs[:MAX_LISTED]]
     beyond = (*record.outside, *record.unseen)
     notes += [f"{what}: {_code(subject)}" if subject else what for what, subject in beyond]
-    return notes + [f"{_code(file.path)}: {file.what}" for file in _reasons(record.unrecorded)]
+    own = {path: reason for path, reason in record.unrecorded.items() if reason != BY_OTHERS}
+    return notes + [f"{_code(file.path)}: {file.what}" for file in _reasons(own)]
 
 
 def _ref_note(name: bytes, old: bytes, new: bytes) -> str:

@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -12,7 +11,8 @@ from mmd.sandbox.protected import is_protected_name
 from mmd.undo import patch, restore
 from mmd.undo.changes import Comparison, moved_refs
 from mmd.undo.disk import CTIME
-from mmd.undo.records import Record, RecordFile, SessionRecords, Stage
+from mmd.undo.pauses import Pauses
+from mmd.undo.records import BY_OTHERS, Record, RecordFile, SessionRecords, Stage
 from mmd.undo.scan import Project
 from mmd.undo.snapshot import Entry, Kind, Snapshot
 from mmd.undo.vault import Vault, read_snapshot, vault_name
@@ -31,6 +31,7 @@ _STAGES: dict[Direction, _Stages] = {
     "redo": _Stages("undone", "redoing", "done"),
 }
 _HALFWAY: tuple[Stage, ...] = ("undoing", "redoing")
+_SECOND = 10**9
 
 
 class Store:
@@ -78,15 +79,21 @@ class Store:
             file.write(record)
         return file, before.too_large()
 
-    def close(self, file: RecordFile, project: Project, record: Record, reuse: bytes) -> None:
+    def close(
+        self,
+        file: RecordFile,
+        project: Project,
+        record: Record,
+        reuse: bytes,
+        pauses: Pauses | None = None,
+    ) -> None:
         """Complete a record with what has changed since it was opened. Drop it if nothing has."""
         with self.vault(file.project) as vault:
             before = read_snapshot(file.before)
             after = self._snapshot(vault, project, before, reuse) if before.id else before
             if after.id != before.id:
                 record.protected = list({*record.protected, *map(os.fsencode, project.protected())})
-                last_active = file.path.stat().st_mtime_ns
-                comparison = Comparison(before, after, partial(_excuse, record, last_active))
+                comparison = Comparison(before, after, _Excuses(record, file, pauses).reason)
                 record.changes = comparison.changes
                 record.unrecorded = comparison.unrecorded
                 record.refs = moved_refs(before, after)
@@ -171,12 +178,28 @@ class Store:
         return projects
 
 
-def _excuse(record: Record, last_active: int, path: bytes, now: Entry | None) -> str:
-    whole = os.path.join(record.root, path) + b"/"
-    is_listed = any(whole.startswith(each + b"/") for each in record.protected)
-    if is_listed or is_protected_name(os.fsdecode(b"/" + path)):
-        return "a protected file"
-    is_file = now and now.kind is not Kind.FOLDER
-    if record.interrupted and now and is_file and now.stamp[CTIME] > last_active:
-        return "changed after mm stopped"
-    return ""
+class _Excuses:
+    """Why a path that changed is not the question's to undo."""
+
+    def __init__(self, record: Record, file: RecordFile, pauses: Pauses | None) -> None:
+        self._record = record
+        self._pauses = pauses
+        status = file.path.stat()
+        self._last_active = status.st_mtime_ns
+        self._has_our_clock = False
+        with suppress(OSError):
+            self._has_our_clock = os.stat(record.root).st_dev == status.st_dev
+
+    def reason(self, path: bytes, now: Entry | None) -> str:
+        whole = os.path.join(self._record.root, path) + b"/"
+        is_listed = any(whole.startswith(each + b"/") for each in self._record.protected)
+        if is_listed or is_protected_name(os.fsdecode(b"/" + path)):
+            return "a protected file"
+        if now is None or now.kind is Kind.FOLDER:
+            return ""
+        changed = now.stamp[CTIME]
+        if self._record.interrupted and changed > self._last_active:
+            return "changed after mm stopped"
+        # Another file system may be a server's, and some count whole seconds only.
+        margin = 0 if self._has_our_clock and changed % _SECOND else 2 * _SECOND
+        return BY_OTHERS if self._pauses and self._pauses.include(changed, margin) else ""

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import sys
+import time
 
 import pytest
 
@@ -14,6 +15,8 @@ from tests.support.replies import Held, call
 from tests.support.waiting import wait_until
 from tests.undo.projects import GIT_ENV, tree
 
+TICK = 0.03
+"""Longer than a step of the clock that stamps files."""
 COMMIT = "git init -qb main; git add -A; git commit -qm start"
 CHANGES = "echo more >> a.txt; rm -r docs; mkdir new; echo n > new/n; chmod +x run; ln -s a.txt l"
 
@@ -126,6 +129,37 @@ def test_a_users_later_edit_is_left_alone_and_named(mm, model):
     mm.write("a.txt", "mine\n")
     assert "Left alone:\n  a.txt: changed since" in mm.ctl("undo", status=0).stdout
     assert (mm.read("a.txt"), mm.read("run")) == ("mine\n", "true\n")
+
+
+def test_what_the_user_saves_while_the_model_thinks_is_left_alone(mm, model):
+    def after_saving(name, reply):
+        def think(request):
+            time.sleep(TICK)
+            mm.write(name, "mine\n")
+            time.sleep(TICK)
+            return reply
+
+        return think
+
+    move = bash("mv docs manual; echo model > a.txt")
+    model.say(move, after_saving("run", bash("touch made")), after_saving("a.txt", "done"))
+    mm.run("agent.yaml", "-p", "go", status=0)
+    found = report(mm, "undo")
+    assert {*listed(found)} == {"docs/guide.md", "manual/guide.md", "made"}
+    assert {*listed(found, "leftAlone")} == {"a.txt", "run"}
+    assert mm.read("a.txt") == mm.read("run") == "mine\n"
+
+
+def test_what_a_background_job_changes_during_its_question_is_undone(mm, model):
+    def think(request):
+        (mm.cwd / "docs/guide.md").unlink()
+        wait_until((mm.cwd / "late").exists)
+        return "done"
+
+    job = "(while [ -e docs/guide.md ]; do sleep 0.02; done; touch late) >/dev/null 2>&1 &"
+    model.say(bash(job), think)
+    mm.run("agent.yaml", "-p", "go", status=0)
+    assert listed(report(mm, "undo"))["late"] == "removed"
 
 
 def test_an_edit_between_questions_belongs_to_neither(mm, model):
@@ -345,5 +379,6 @@ def test_a_removed_project_comes_back_by_the_sessions_id(mm, model):
 
 
 def test_the_manuals_example(mm, model):
+    (mm.cwd / "agent.yaml").unlink()
     model.say(bash("sed -i s/Friday/Monday/ plan.txt"), "Done.")
     follow(mm, "reference/undo.md")
