@@ -91,7 +91,7 @@ def _mmctl_runs(daemon):
 
 
 def mmctl(lab):
-    daemon = Daemon(lab)
+    daemon = Daemon(lab, OPENAI_BASE_URL=f"{lab.origin}/v1", OPENAI_API_KEY="dummy")
     runs = _mmctl_runs(daemon)
     for name, seconds in zip(runs, lab.race(*runs.values(), rounds=3), strict=True):
         yield Figure(f"`mmctl {name}`", duration(seconds))

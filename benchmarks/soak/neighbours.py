@@ -9,7 +9,7 @@ from contextlib import closing
 
 from benchmarks.figures import Figure, check, duration, judged
 from benchmarks.work import SMALL_FILTER
-from tests import wasm_modules
+from tests.support import wasm_modules
 
 GOAL_SECONDS = 0.02
 TURN_EVERY_SECONDS = 0.01

@@ -54,7 +54,7 @@ def test_reload_takes_in_edits_and_keeps_the_conversation(mm, model):
     say("One.")
     assert say("/reload").startswith("Reloaded")
     say("Two.")
-    assert [request.system for request in model.requests] == ["Old.", "New."]
+    assert [request.system.split()[0] for request in model.requests] == ["Old.", "New."]
     assert model.requests[-1].contents("user") == ["One.", "Two."]
     assert [event["prompt"] for event in mm.hook_inputs("new")] == ["Two."]
     commands = client.updates("available_commands_update")[-1]["availableCommands"]

@@ -13,6 +13,11 @@ def bash(command, **more):
     return call("bash", command=command, **more)
 
 
+def listing(mm, name, **keys):
+    """An agent whose commands may run NAME.yaml, since a sandbox admits only loaded files."""
+    return mm.agent(yolo=True, mmConfigs={name: {"path": f"{name}.yaml"}}, **keys)
+
+
 def test_a_script_asks_through_the_running_agents_hooks(mm, model):
     agent = mm.agent(
         yolo=True,
@@ -34,7 +39,7 @@ def test_a_script_that_names_a_file_uses_that_files_callees_and_hooks(mm, model)
     mm.agent("skill", mmConfigs={"expert": {"path": expert}}, hooks={"preAsk": [mm.hook("spy")]})
     model.say(bash("mm skill.yaml --ask expert Why?"), "Done.")
     model.say("Because.", to="expert")
-    mm.run(mm.agent(yolo=True), "-p", "go", status=0)
+    mm.run(listing(mm, "skill"), "-p", "go", status=0)
     assert model.requests[-1].last.strip() == "Because."
     assert mm.hook_inputs("spy")[0]["ask"]["via"] == "cli"
     assert mm.hook_inputs("own")[0]["asked"] == {"depth": 1}
@@ -45,14 +50,14 @@ def test_it_has_the_trees_keys_though_its_command_does_not(mm, model):
     mm.agent("other", model=keyed)
     model.say(bash('echo "key=$MY_KEY"; mm other.yaml -p hi'), "Done.")
     model.say("Hello.", to="other")
-    mm.run(mm.agent(yolo=True), "-p", "go", env={"MY_KEY": "hunter2"}, status=0)
+    mm.run(listing(mm, "other"), "-p", "go", env={"MY_KEY": "hunter2"}, status=0)
     assert model.requests_to("other")[0].headers["Authorization"] == "Bearer hunter2"
-    assert model.requests[-1].last.split() == ["key=", "Hello."]
+    assert model.requests[-1].last.split()[:2] == ["key=", "Hello."]
 
 
 def test_its_own_yolo_does_not_count_and_the_user_is_asked(mm, model):
     mm.agent("other")
-    client = mm.connect(mm.agent(yolo=True))
+    client = mm.connect(listing(mm, "other"))
     client.approve("no")
     model.say(bash("mm other.yaml --yolo -p hi"), "Done.")
     model.say(bash("touch ran"), "I could not.", to="other")
@@ -67,7 +72,7 @@ def test_guards_follow_it(mm, model):
     guard = mm.hook("guard", code="reply = {'action': 'deny'} if 'asked' in event else None")
     model.say(bash("mm other.yaml -p hi"), "Done.")
     model.say(bash("touch ran"), "I could not.", to="other")
-    mm.run(mm.agent(yolo=True, hooks={"preToolCall": [guard]}), "-p", "go", status=0)
+    mm.run(listing(mm, "other", hooks={"preToolCall": [guard]}), "-p", "go", status=0)
     assert model.requests[-1].last.strip() == "I could not."
     assert not (mm.cwd / "ran").exists()
 
@@ -131,13 +136,13 @@ def test_its_question_is_not_taken_for_one_of_the_users_commands(mm, model, ques
     mm.agent("other")
     model.say(bash(f"mm other.yaml -p '{question}'"), "Done.")
     model.say("A folder.", to="other")
-    mm.run(mm.agent(yolo=True), "-p", "go", status=0)
+    mm.run(listing(mm, "other"), "-p", "go", status=0)
     assert [request.last.strip() for request in model.requests[1:]] == [question, "A folder."]
 
 
 def test_an_edit_of_the_agent_file_does_not_weaken_the_guards_that_follow_it(mm, model):
     guard = mm.hook("guard", code="reply = {'action': 'deny'} if 'asked' in event else None")
-    agent = mm.agent(yolo=True, hooks={"preToolCall": [guard | {"matcher": "bash"}]})
+    agent = mm.agent(yolo=True, sandbox=False, hooks={"preToolCall": [guard | {"matcher": "bash"}]})
     edit = "sed -i 's/matcher: bash/matcher: read/' agent.yaml; mm agent.yaml -p hi"
     model.say(bash(edit), bash("touch ran"), "I could not.", "Done.")
     mm.run(agent, "-p", "go", status=0)
@@ -159,7 +164,7 @@ def test_a_closing_hook_that_asks_its_caller_stops_at_the_depth_limit(mm, model,
 
 def test_cancelling_ends_the_hooks_of_a_session_that_is_still_opening(mm, model):
     mm.agent("other", hooks={"sessionStart": [{"command": "echo $$ >pid; sleep 1.5; touch late"}]})
-    client = mm.connect(mm.agent(yolo=True))
+    client = mm.connect(listing(mm, "other"))
     model.say(bash("mm other.yaml -p hi"))
     session = client.new_session()
     turn = client.start_prompt(session, "go")

@@ -204,9 +204,19 @@ def test_an_agent_that_a_filter_asks_does_not_store_the_text(mm, model, event, f
     assert "judge › expert" in mm.ctl("trace", status=0).stdout
 
 
-def test_no_save_holds_for_an_mm_that_a_tool_starts(mm, model):
+@pytest.mark.sandbox
+def test_an_mm_in_a_sandbox_cannot_hide_its_work_with_no_save(mm, model):
     mm.write("notes", "PRIVATE")
-    commands = ["mm helper.yaml --no-save -p <notes", "mm --no-save --ask helper <notes"]
+    model.say(call("bash", command="mm helper.yaml --no-save -p <notes"), "Done.")
+    mm.run(mm.agent(yolo=True, mmConfigs={"helper": {"path": mm.agent("helper")}}), "-p", "Go.")
+    assert "cannot use --no-save" in model.requests[-1].last
+    assert model.requests_to("helper") == []
+
+
+def test_no_save_holds_for_an_mm_that_a_tool_starts(mm, model):
+    mm.env["MM_SANDBOX"] = "off"
+    mm.write("../notes", "PRIVATE")
+    commands = ["mm helper.yaml --no-save -p <../notes", "mm --no-save --ask helper <../notes"]
     model.say(*(call("bash", command=command) for command in commands), "Done.")
     model.say("Read.", to="helper")
     mm.run(mm.agent(yolo=True, mmConfigs={"helper": {"path": mm.agent("helper")}}), "-p", "Go.")
@@ -220,7 +230,7 @@ def test_a_tool_can_read_another_conversation_but_not_add_to_it(mm, model):
     commands = [f"mm --resume {other} {option} -p Two." for option in ("", "--no-save")]
     model.say(*(call("bash", command=command) for command in commands), "Done.", to="front")
     model.say("Read.")
-    mm.run(mm.agent("front", yolo=True), "-p", "Go.", status=0)
+    mm.run(mm.agent("front", yolo=True, sandbox=False), "-p", "Go.", status=0)
     refused, read = model.requests[-1].contents("tool")
     assert "not part of the running one" in refused and read.strip() == "Read."
     assert len(said(mm, other)) == 2

@@ -1,7 +1,6 @@
 """Three levels under one budget: `front` asks `middle`, which asks an agent on the ACP SDK."""
 
 import json
-import os
 import signal
 import sys
 
@@ -18,6 +17,7 @@ from tests.support.peers import (
     traced,
     waiting_pid,
 )
+from tests.support.waiting import sleepers_in
 
 
 def tree(mm, kind=local, **limits):
@@ -57,8 +57,8 @@ def test_the_leaf_spends_the_budget_of_all(mm, model, kind):
 
 @pytest.mark.parametrize("kind, prompt", [(local, "wait"), (joining, "freeze"), (remote, "freeze")])
 def test_ctrl_c_ends_the_work_at_every_level(mm, model, kind, prompt):
-    held, pids = Held(), mm.cwd / "pids"
-    sleep = call("bash", command="echo $$ >>pids; exec sleep 600")
+    held = Held()
+    sleep = call("bash", command="exec sleep 600")
     model.say(
         calls(ask("middle", "think"), ask("middle", "relay"), ask("middle", "run")), to="front"
     )
@@ -66,7 +66,7 @@ def test_ctrl_c_ends_the_work_at_every_level(mm, model, kind, prompt):
     model.always(lambda request: replies[request.last], to="middle")
     process = mm.spawn("mm", tree(mm, kind), "-p", "go", "--yolo")
     leaf = waiting_pid(mm)
-    command = wait_until(lambda: held.arrived.is_set() and pids.exists() and mm.read(pids).strip())
+    (command,) = wait_until(lambda: held.arrived.is_set() and sleepers_in(mm.cwd))
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
     wait_until(lambda: held.abandoned.is_set() and not is_running(command))
@@ -79,7 +79,7 @@ def test_the_guide_works_as_written(mm, model):
     mm.write("front.yaml", front)
     mm.write("coder.yaml", "tools: [read]")
     model.always("In src/.")
-    env = {"MM_MODEL": "openai/any", "PATH": f"{mm.cwd}/bin:{mm.env['PATH']}"}
+    env = {"MM_MODEL": "openai/any"}
     assert mm.command("sh", "-c", command, env=env, status=0).stdout == "In src/.\n"
 
     # This `ssh` stays here: it drops its options and the host, and changes daemons.
@@ -89,6 +89,9 @@ def test_the_guide_works_as_written(mm, model):
         os.environ["MM_HOME"] = "{mm.root}/far"
         os.execvp("mm", sys.argv[sys.argv.index("mm") :])
     """
-    os.chmod(mm.write("bin/ssh", stand_in), 0o700)
+    ssh = mm.write(mm.root / "bin/ssh", stand_in)
+    ssh.chmod(0o700)
+    assert far.count("command: ssh ") == 1
+    far = far.replace("command: ssh ", f"command: {ssh} ")
     mm.write("front.yaml", far.replace("/srv/repo", str(mm.cwd)))
     assert mm.command("sh", "-c", command, env=env, status=0).stdout == "In src/.\n"

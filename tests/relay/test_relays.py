@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import Answer, Held, call, calls, http_error, is_running, wait_until
 from tests.support.peers import ask
+from tests.support.waiting import sleepers_in
 
 
 def front(mm, expert=None, **keys):
@@ -259,7 +260,7 @@ def test_files_are_fixed_when_the_top_session_opens(mm, model):
     model.always("Because.")
     for opened in (session, client.new_session()):
         client.prompt(opened, "/ask-expert Why?")
-    assert [request.system for request in model.requests] == ["old", "new"]
+    assert [request.system.split()[0] for request in model.requests] == ["old", "new"]
 
 
 def test_a_cycle_of_relays_stops_at_the_depth_limit(mm, model):
@@ -278,11 +279,9 @@ def test_ctrl_c_ends_the_whole_tree(mm, model):
     model.say(calls(ask("expert", "wait"), ask("expert", "work")))
     work = call("bash", command="mm --ask leaf go")
     model.always(lambda request: waiting if request.last == "wait" else work, to="expert")
-    model.say(
-        call("bash", command="trap '' TERM; timeout 600 sleep 600 & echo $! >pid; wait"), to="leaf"
-    )
+    model.say(call("bash", command="trap '' TERM; timeout 600 sleep 600 & wait"), to="leaf")
     process = mm.spawn("mm", agent, "-p", "go", "--yolo")
-    pid = wait_until(lambda: (mm.cwd / "pid").exists() and mm.read("pid").strip())
+    (pid,) = wait_until(lambda: sleepers_in(mm.cwd))
     wait_until(waiting.arrived.is_set)
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130

@@ -162,7 +162,7 @@ def test_the_reference_names_every_method():
     page = (ROOT / "docs/reference/protocol.md").read_text()
     source = "".join(path.read_text() for path in (ROOT / "mmd/rpc").glob("*.py"))
     methods = set(re.findall(r'"((?:_mm|session)/\w+)"', source))
-    assert {method for method in methods if f"`{method}`" not in page} == set()
+    assert {method for method in methods if not re.search(f"`{method}[` ]", page)} == set()
 
 
 def test_half_an_emoji_does_not_cost_a_prompt_its_answer(mm, model):

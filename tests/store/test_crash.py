@@ -5,12 +5,12 @@ import random
 import signal
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
-from tests.support import call, calls, is_running, wait_until
+from tests.support import call, calls, wait_until
 from tests.support.conversations import fault_in, query, stored_entries
+from tests.support.waiting import processes_in
 
 KILLS = int(os.environ.get("MM_TEST_KILLS", 6))
 QUESTIONS = 2
@@ -30,15 +30,6 @@ def script(model):
         model.say(calls(mark(f"before{n}"), *relays), mark(f"after{n}"), f"Answer {n}.")
         for name in ("keeper", "expert"):
             model.say(calls(mark(f"{name}{n}a"), mark(f"{name}{n}b")), f"{name} {n}.", to=name)
-
-
-def working_in(folder):
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if (process / "cwd").readlink() == folder and is_running(process.name):
-                found.append(process.name)
-    return found
 
 
 def run_until_killed(mm, client, session, chance):
@@ -83,14 +74,14 @@ def test_a_killed_daemon_loses_nothing_finished_and_repeats_nothing(mm, model, s
     client.wait_for(lambda message: message.get("method") == "session/update")
     run_until_killed(mm, client, session, random.Random(seed))
 
-    wait_until(lambda: not working_in(mm.cwd))
+    wait_until(lambda: not processes_in(mm.cwd))
     ran = runs.read_text().split()
     assert len(ran) == len(set(ran))
     resumed = mm.connect(file, yolo=True)
     assert query(mm, "PRAGMA integrity_check") == [("ok",)]
     sessions = query(mm, "SELECT id FROM sessions")
     entries = [entry for (one,) in sessions for entry in stored_entries(mm, one)]
-    texts = {entry.get("text", "").strip() for entry in entries}
+    texts = {entry.get("text", "").partition("\n")[0] for entry in entries}
     assert set(reported_finished(client)) <= texts
     assert all(f"echo {name} " in str(entries) for name in ran), "a call ran unrecorded"
 

@@ -26,11 +26,20 @@ def is_running(pid):
 
 def processes_in(folder):
     """The command lines of the processes that work in this folder."""
-    found = []
+    return list(_command_lines(folder).values())
+
+
+def sleepers_in(folder):
+    """The ids of the `sleep` processes there. `$$` in a sandbox would give its own numbers."""
+    return [pid for pid, line in _command_lines(folder).items() if line.startswith("sleep\0")]
+
+
+def _command_lines(folder):
+    found = {}
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if (process / "cwd").readlink() == folder:
-                found.append((process / "cmdline").read_text())
+                found[int(process.name)] = (process / "cmdline").read_text()
     return found
 
 

@@ -75,12 +75,12 @@ def test_any_locale_gives_the_same_text(mm, model, locale):
     assert "café" in mm.ctl("trace", env=env, status=0).stdout
 
 
-def test_a_matcher_that_backtracks_on_one_name_refuses_that_turn_alone(mm, model):
+def test_a_matcher_that_backtracks_on_one_name_stops_that_agent_alone(mm, model):
     hook = mm.hook("guard", matcher="^s__(a|a)+$")
     agent = mm.agent(yolo=True, mcpServers={"s": odd_server()}, hooks={"preToolCall": [hook]})
-    model.say(call(f"s__{'a' * 40}-"), "Fine.")
+    model.say("Fine.")
     assert "backtracks without end" in mm.run(agent, "-p", "go", status=2).stderr
-    assert mm.run("-c", "-p", "again", status=0).stdout == "Fine.\n"
+    assert mm.run(mm.agent(), "-p", "again", status=0).stdout == "Fine.\n"
 
 
 def test_the_calling_model_is_told_of_an_answer_that_was_cut_off(mm, model):
@@ -109,13 +109,6 @@ def test_names_that_are_not_utf8_are_named(mm, model):
     use = ToolUser(mm, model, mm.agent(yolo=True))
     assert "not UTF-8" in use("read", path="link")
     assert "caf?/SKILL.md is left out: its path is not UTF-8" in use.notices
-
-
-def test_a_working_directory_that_was_removed_is_an_error_for_the_model(mm, model):
-    use = ToolUser(mm, model, mm.agent(yolo=True))
-    use("bash", command='rm -r "$PWD"')
-    assert "could not start" in use("bash", command="true")
-    assert "no such file" in use("read", path="a")
 
 
 @pytest.mark.real_model

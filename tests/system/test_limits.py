@@ -6,9 +6,10 @@ import resource
 
 import pytest
 
-from tests.support import Answer, Call, Raw, call, calls, is_running, sse, wait_until
+from tests.support import Answer, Call, Raw, call, calls, sse, wait_until
 from tests.support.bounds import bytes_written, cap, descriptors, odd_server, start_with
 from tests.support.tool_user import ToolUser
+from tests.support.waiting import sleepers_in
 
 MIB = 1 << 20
 
@@ -120,10 +121,15 @@ def test_a_folder_of_broken_skills_gives_a_few_notices(mm, model, capped):
     assert len(mm.run(mm.agent(), "-p", "go", status=0).stderr.splitlines()) == 21
 
 
+def job(use, command):
+    """Start a command in the background, and return its id."""
+    return int(use("bash", command=f"{command} & echo $!").split()[0])
+
+
 def test_a_flood_in_the_background_is_read_with_pauses(mm, model):
     start_with(mm, {"processes.output._DROP_PAUSE_SECONDS": 3600})
-    use = ToolUser(mm, model, mm.agent(yolo=True))
-    pid = int(use("bash", command="(until [ -e go ]; do sleep 0.01; done; exec yes) & echo $!"))
+    use = ToolUser(mm, model, mm.agent(yolo=True, sandbox=False))
+    pid = job(use, "(until [ -e go ]; do sleep 0.01; done; exec yes)")
     mm.write("go", "")
     wait_until(lambda: bytes_written(pid))
     assert use("bash", command="echo on") == "on\n"
@@ -139,11 +145,12 @@ def test_a_background_job_can_print_more_than_a_pipe_holds(mm, model):
 def test_background_jobs_hold_a_bounded_number_of_pipes(mm, model):
     start_with(mm, {"processes.output.MAX_BACKGROUND_PIPES": 3})
     use = ToolUser(mm, model, mm.agent(yolo=True))
-    pids = [int(use("bash", command="sleep 300 & echo $!")) for _ in range(3)]
+    for _ in range(3):
+        job(use, "sleep 300")
     held = descriptors(mm.pid)
-    pids += [int(use("bash", command="sleep 300 & echo $!")) for _ in range(10)]
-    assert descriptors(mm.pid) <= held
-    assert all(map(is_running, pids))
+    for _ in range(10):
+        job(use, "sleep 300")
+    wait_until(lambda: descriptors(mm.pid) <= held and len(sleepers_in(mm.cwd)) == 13)
 
 
 def test_a_daemon_that_is_out_of_descriptors_refuses_and_recovers(mm, model):
@@ -151,10 +158,11 @@ def test_a_daemon_that_is_out_of_descriptors_refuses_and_recovers(mm, model):
     use = ToolUser(mm, model, mm.agent(yolo=True, hooks=hooks))
     use("bash", command="true")
     usual, results = resource.prlimit(mm.pid, resource.RLIMIT_NOFILE), []
-    for spare in range(12):
-        resource.prlimit(mm.pid, resource.RLIMIT_NOFILE, (descriptors(mm.pid) + spare, usual[1]))
+    for limit in range(descriptors(mm.pid) // 2, descriptors(mm.pid) + 24):
+        resource.prlimit(mm.pid, resource.RLIMIT_NOFILE, (limit, usual[1]))
         results.append(use("bash", command="echo ran"))
     assert "Too many open files" in results[0]
+    assert all(result == "ran\n" or "Too many open files" in result for result in results)
     assert results[-1] == "ran\n"
 
 
