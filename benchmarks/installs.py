@@ -15,6 +15,8 @@ VERSIONS = {
     "openai": "3.77.0",
     "Claude Code": "2.1.358",
     "aichat": "0.30.0",
+    "srt": "0.0.84",
+    "Codex": "0.177.4",
 }
 _UV = (sys.executable, "-m", "uv", "--quiet")
 
@@ -26,6 +28,15 @@ def _run(*command, **env):
 def _make_venv(folder, *requirements):
     _run(*_UV, "venv", "--allow-existing", "--python", sys.executable, folder)
     _run(*_UV, "pip", "install", "--compile-bytecode", "--python", folder, *requirements)
+
+
+def _npm_install(folder, package):
+    _run("npm", "install", "--no-audit", "--no-fund", "--prefix", folder, package)
+
+
+def _conda_install(folder, *packages):
+    channel = ("--override-channels", "--channel", "conda-forge")
+    _run("micromamba", "create", "--yes", "--prefix", folder, *channel, *packages)
 
 
 def mm():
@@ -66,8 +77,7 @@ def openai_agents():
 @cache
 def claude_code():
     def install(folder, version):
-        package = f"@anthropic-ai/claude-code@{version}"
-        _run("npm", "install", "--no-audit", "--no-fund", "--prefix", folder, package)
+        _npm_install(folder, f"@anthropic-ai/claude-code@{version}")
 
     return _peer("Claude Code", "node_modules/.bin/claude", install)
 
@@ -75,10 +85,28 @@ def claude_code():
 @cache
 def aichat():
     def install(folder, version):
-        channel = ("--override-channels", "--channel", "conda-forge")
-        _run("micromamba", "create", "--yes", "--prefix", folder, *channel, f"aichat={version}")
+        _conda_install(folder, f"aichat={version}")
 
     return _peer("aichat", "bin/aichat", install)
+
+
+@cache
+def srt():
+    """The folder of Anthropic's sandbox runtime. `tools/bin` has the programs that it needs."""
+
+    def install(folder, version):
+        _npm_install(folder, f"@anthropic-ai/sandbox-runtime@{version}")
+        _conda_install(folder / "tools", "socat", "ripgrep", "nodejs>=22.12")
+
+    return _peer("srt", "", install)
+
+
+@cache
+def codex():
+    def install(folder, version):
+        _npm_install(folder, f"@openai/codex@{version}")
+
+    return _peer("Codex", "node_modules/.bin/codex", install)
 
 
 @cache

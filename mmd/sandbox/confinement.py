@@ -174,7 +174,7 @@ def _left_in(source: str, home: str, folder: str, view: View, since_ns: int) -> 
             path = f"{folder}/{entry.name}"
             is_folder = entry.is_dir(follow_symlinks=False)
             if (
-                (is_folder and entry.name[0] == ".")
+                (is_folder and (entry.name[0] == "." or path == "/go"))  # which hold caches
                 or path[1:] in USUAL_PATHS
                 or home + path in view
             ):

@@ -5,21 +5,13 @@ The whole test changes user, so make its files with `mm.write` or under `mm.root
 """
 
 import os
-import shutil
-import subprocess
 from contextlib import nullcontext
-from functools import cache
 
 import pytest
 
 from tests.sandbox.accounts import can_change_user, ordinary_user
 from tests.sandbox.working import Worker
-
-
-@cache
-def _bubblewrap_works(for_account):
-    trial = ["bwrap", "--unshare-all", "--unshare-user", "--ro-bind", "/", "/", "--proc", "/proc"]
-    return shutil.which("bwrap") and not subprocess.call([*trial, "true"])
+from tests.support.user import has_sandbox
 
 
 @pytest.fixture(params=["root", "user"] if os.geteuid() == 0 else ["user"])
@@ -29,7 +21,7 @@ def account(request):
     if must_change and not can_change_user():
         pytest.skip("root may not make a mount namespace here")
     with ordinary_user() if must_change else nullcontext():
-        if not _bubblewrap_works(request.param):
+        if not has_sandbox.__wrapped__():  # the answer for root may not hold for the user
             pytest.skip("bubblewrap does not work here")
         yield request.param
 

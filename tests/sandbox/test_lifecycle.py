@@ -1,0 +1,212 @@
+"""A box starts when it is needed, follows the user's files, and leaves nothing behind."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.sandbox.working import home, make_repository, needs, outside
+from tests.support import Held, call, is_running, wait_until
+from tests.support.bounds import descriptors, start_with
+from tests.support.user import files_under
+from tests.support.waiting import children, processes_in
+
+JOB = "exec &> /dev/null; setsid sleep 300 &"
+
+
+def boxes(mm):
+    """Process 1 of each box."""
+    return [pid for pid in children(mm, "/dev/mm/spawner") if pid not in children(mm, "--args")]
+
+
+def jobs(mm):
+    return [line for line in processes_in(mm.cwd) if line.startswith("sleep")]
+
+
+def scratch_files(mm):
+    return files_under(mm.home / "state/sandbox/sessions")
+
+
+def start_job(mm, session):
+    session.sh(JOB)
+    wait_until(lambda: jobs(mm))
+
+
+def save(mm, name, text):
+    """As editors do: a new file takes the old one's place, and any mount on it is gone."""
+    mm.write(f"{name}.new", text).rename(mm.cwd / name)
+
+
+def test_a_session_that_runs_no_command_has_no_box(mm, worker):
+    worker(tools=["read"]).request()
+    assert not boxes(mm) and not scratch_files(mm)
+
+
+def test_the_box_starts_while_the_model_thinks(mm, model, worker):
+    session, thinking = worker(), Held(call("bash", command="true"))
+    model.say(thinking, "done")
+    asked = session.client.start_prompt(session.session, "go")
+    started = wait_until(lambda: boxes(mm))
+    thinking.release()
+    session.client.result(asked)
+    assert boxes(mm) == started
+
+
+def test_ordinary_changes_keep_the_box_and_its_jobs(mm, worker):
+    mm.write(".env", "KEY=dummy")
+    make_repository(mm)
+    session = worker()
+    start_job(mm, session)
+    first = boxes(mm)
+    save(mm, "src/a.txt", "two")
+    session("write", path="src/b.txt", content="three")
+    session.ok("mkdir -p x/y; git add -A; git commit -qm second; echo MADE=1 > made.env")
+    session.ok("cat made.env")
+    assert boxes(mm) == first and jobs(mm)
+
+
+@pytest.mark.parametrize("name", [".env", "new/folder/prod.env"])
+def test_a_secret_that_the_user_saves_is_covered_again(mm, worker, name):
+    mm.write(".env", "KEY=old")
+    session = worker()
+    session.ok("echo kept > /tmp/file")
+    time.sleep(0.02)  # past the tick of the file system's clock in which the command ended
+    save(mm, name, "KEY=dummy")
+    result = session.sh(f"cat /tmp/file {name}")
+    assert "kept" in result and "is a secret file" in result and "dummy" not in result
+    assert "jobs" not in result
+
+
+@needs("git")
+def test_a_rebuild_within_a_question_tells_of_the_jobs_that_it_ended(mm, model, worker):
+    make_repository(mm)
+    session = worker()
+
+    def after_the_user_saves(request):
+        outside(mm, "git config user.name Other")
+        return call("bash", command="git config user.name; echo '# x' >> .git/config")
+
+    model.say(call("bash", command=JOB), after_the_user_saves, "done")
+    session.client.prompt(session.session, "go")
+    result = model.requests[-1].last
+    assert "Other" in result and "background jobs were ended" in result
+    assert "# x" not in mm.read(".git/config") and not jobs(mm)
+
+
+@needs("git")
+def test_no_placeholder_is_left_for_an_absent_protected_file(mm, worker):
+    make_repository(mm)
+    before = sorted(os.listdir(mm.cwd))
+    assert worker().ok("ls -A").split() == before == sorted(os.listdir(mm.cwd))
+
+
+@pytest.mark.parametrize("path", ["/file", "/dev/file", "/usr/file", "/dev/mm/file", "../file"])
+def test_a_file_that_would_vanish_with_the_box_cannot_be_made(worker, path):
+    assert "Read-only file system" in worker().sh(
+        f"touch -c {path} && mkdir {path} && rmdir {path}"
+    )
+
+
+def test_a_timeout_ends_the_command_and_spares_earlier_jobs(mm, worker):
+    session = worker()
+    start_job(mm, session)
+    assert "timed out" in session.sh("trap '' TERM; setsid sleep 301 & sleep 302", timeout=0.5)
+    wait_until(lambda: jobs(mm) == ["sleep\x00300\x00"])
+
+
+def test_closing_a_session_ends_its_jobs_and_removes_its_files(mm, worker):
+    session = worker()
+    start_job(mm, session)
+    session.ok("mkdir -p /tmp/a/b; touch /tmp/a/b/c; chmod 0 /tmp/a/b /tmp/a")
+    session.close()
+    wait_until(lambda: not (jobs(mm) or boxes(mm)))
+    wait_until(lambda: not list(mm.home.glob("state/sandbox/sessions/*/*")))
+
+
+@pytest.mark.parametrize("leftover", ["touch /tmp/left", "touch /dev/shm/left", JOB])
+def test_the_next_session_finds_nothing_of_the_last(mm, worker, leftover):
+    first = worker()
+    assert "status" not in first.sh(leftover)
+    first.close()
+    worker().ok("test ! -e /tmp/left; test ! -e /dev/shm/left")
+    wait_until(lambda: not jobs(mm))
+
+
+def test_sessions_leave_no_descriptor_open(mm, worker):
+    start_with(mm, {"sandbox.parking.PARKED_SECONDS": 0})
+
+    def use_one():
+        session = worker()
+        start_job(mm, session)
+        session.close()
+        session.client.close()
+        wait_until(lambda: not boxes(mm))
+
+    use_one()
+    before = descriptors(mm.pid)
+    for _ in range(5):
+        use_one()
+    wait_until(lambda: descriptors(mm.pid) <= before)
+
+
+def test_an_idle_box_is_let_go_unless_it_has_a_job(mm, worker):
+    start_with(mm, {"sandbox.keeper.IDLE_SECONDS": 0.05})
+    busy = worker()
+    start_job(mm, busy)
+    kept = boxes(mm)
+    idle = worker()
+    idle.ok("echo kept > /tmp/file")
+    wait_until(lambda: boxes(mm) == kept)
+    assert idle.ok("cat /tmp/file") == "kept" and jobs(mm)
+    busy.sh("kill -9 -1")
+    wait_until(lambda: not boxes(mm))
+
+
+def test_a_box_that_dies_is_replaced_by_another(mm, worker):
+    mm.write(home(mm) / "notes.txt", "dummy")
+    session = worker()
+    start_job(mm, session)
+    (box,) = boxes(mm)
+    os.kill(box, signal.SIGKILL)
+    wait_until(lambda: not is_running(box))
+    result = session.sh("echo ran; cat ~/notes.txt")
+    assert "ran" in result and "dummy" not in result
+    assert "background jobs were ended" in result
+
+
+def test_a_command_whose_box_dies_fails_and_is_not_run_again(mm, model, worker):
+    session = worker()
+    model.say(call("bash", command="echo once >> runs; sleep 300"), "done")
+    asked = session.client.start_prompt(session.session, "go")
+    wait_until(lambda: jobs(mm))
+    os.kill(*boxes(mm), signal.SIGKILL)
+    session.client.result(asked)
+    assert "ended while this command ran" in model.requests[-1].last
+    assert mm.read("runs") == "once\n" and not jobs(mm)
+
+
+def test_a_killed_daemon_leaves_no_process_mount_or_file(mm, worker):
+    mm.write(".env", "KEY=dummy")
+    session = worker()
+    session.ok("touch /tmp/file")
+    start_job(mm, session)
+    family = children(mm, "")
+    mm.stop_daemon(signal.SIGKILL)
+    wait_until(lambda: not (any(map(is_running, family)) or scratch_files(mm)))
+    assert os.listdir(mm.cwd) == [".env"]
+    assert str(mm.root) not in Path("/proc/thread-self/mountinfo").read_text()
+
+
+def test_a_box_that_is_ended_as_it_starts_leaves_no_orphan(mm, model, worker):
+    start_with(mm, {"sandbox.parking.PARKED_SECONDS": 0})
+    seen = set()
+    for _ in range(20):
+        session = worker()
+        model.say(call("bash", command="sleep 300"))
+        session.client.start_prompt(session.session, "go")
+        wait_until(lambda: set(children(mm, "--args")) - seen)
+        seen.update(children(mm, "--args"))
+        session.close()
+    wait_until(lambda: not any(map(is_running, seen)))
