@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,13 @@ JOB = "exec &> /dev/null; setsid sleep 300 &"
 
 def boxes(mm):
     """Process 1 of each box."""
-    return [pid for pid in children(mm, "/dev/mm/spawner") if pid not in children(mm, "--args")]
+    return list(filter(is_process_1, children(mm, "/dev/mm/spawner")))
+
+
+def is_process_1(pid):
+    with suppress(OSError):
+        return f"\nNSpid:\t{pid}\t1\n" in Path(f"/proc/{pid}/status").read_text()
+    return False
 
 
 def jobs(mm):
