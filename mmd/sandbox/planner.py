@@ -1,12 +1,11 @@
 """Works out a box's layout from the files as they are now. This blocks, so it runs in a thread."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 
 from mmd.errors import ProcessError
-from mmd.paths import is_within, relative_to
 from mmd.processes import ProcessEnv
 from mmd.sandbox import machine
 from mmd.sandbox.bounds import Bounds
@@ -24,7 +23,7 @@ from mmd.sandbox.safe_files import (
     resolve_all,
     shown,
 )
-from mmd.sandbox.secrets import Activity, SecretFiles, is_tracked, repository_around
+from mmd.sandbox.secrets import Activity, SecretFiles, repository_around
 from mmd.sandbox.settings import UserSettings, without_credentials
 from mmd.sandbox.storage import Scratch
 from mmd.sandbox.survey import MAX_FOLDERS, Findings, Survey
@@ -114,7 +113,8 @@ class Planner:
         named = resolve_all({*watched, *of_git, *pointers, *self.settings.git_sources})
         for resolved in sorted([*named, *self.protected.resolved()], key=lambda each: each.path):
             _protect(layout, resolved)
-        for path in sorted({*found.locked, *self._unreadable(found), *machine.socket_paths()}):
+        unreadable = self.secrets.select(found.secrets, found.denied)
+        for path in sorted({*found.locked, *unreadable, *machine.socket_paths()}):
             view.cover(_locked_folder_above(path) or path)
         for path in machine.root_only_paths():
             if view.at(path)[0] in SYSTEM_FOLDERS and view.at(path)[1] == READ:
@@ -195,12 +195,6 @@ class Planner:
                 self.accept(path)
         return path if exists(path) else None
 
-    def _unreadable(self, found: Findings) -> Iterator[str]:
-        yield from self.secrets.select(found.secrets)
-        for path in found.denied:
-            if not os.path.islink(path):
-                yield from _untracked(path, self.bounds.untrusted)
-
     def _write_git_files(
         self, layout: Layout, repositories: list[Repository], placeholder: str | None
     ) -> None:
@@ -221,7 +215,8 @@ class Planner:
             layout.git_settings = f"{OWN_FOLDER}/{ignores.SETTINGS_NAME}"
         for number, repository in enumerate(repositories):
             path = f"{repository.common_dir}/config"
-            if view.at(path)[1] == READ and (clean := clean_git_config(path)):
+            is_own = os.path.realpath(path) == path  # a command could link it to any file
+            if is_own and view.at(path)[1] == READ and (clean := clean_git_config(path)):
                 files[f"git/{number}.local"] = clean
                 view[path] = Mount("copy", f"{own}/git/{number}.local")
         for name, content in files.items():
@@ -260,19 +255,3 @@ def _locked_folder_above(path: str) -> str | None:
         return None
     nearest = next(filter(exists, parents(path)))
     return nearest if os.path.isdir(nearest) and not os.access(nearest, os.X_OK) else None
-
-
-def _untracked(path: str, roots: tuple[str, ...]) -> Iterator[str]:
-    """Yield the fewest paths that cover all that git does not track at or under `path`."""
-    repository = repository_around(path, roots)
-    if repository is None:
-        yield path
-    elif not is_tracked(path, roots):
-        folder = relative_to(repository.work_tree, path) or ""
-        tracked = repository.read_index().blob_ids() if os.path.isdir(path) else ()
-        if not any(is_within(folder, name) for name in tracked):
-            yield path
-            return
-        for entry in list(os.scandir(path)):
-            if not entry.is_symlink():
-                yield from _untracked(entry.path, roots)

@@ -63,7 +63,9 @@ def open_repository(work_tree: str) -> Repository | None:
         return None
     worktrees = os.path.dirname(git_dir)
     back_pointer = _follow(git_dir, read_text(f"{git_dir}/gitdir"))
-    if os.path.basename(worktrees) == "worktrees" and back_pointer == dot_git:
+    # Whoever made the work tree could have written a back pointer that lies within it.
+    is_vouched_for = back_pointer == dot_git and not is_within(work_tree, git_dir)
+    if os.path.basename(worktrees) == "worktrees" and is_vouched_for:
         return Repository(work_tree, git_dir, os.path.dirname(worktrees))
     own_tree = config.last_value(config.parse(read_text(f"{git_dir}/config")), "core.worktree")
     if is_within(work_tree, git_dir) or (own_tree and _follow(git_dir, own_tree) == work_tree):
