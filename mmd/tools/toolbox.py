@@ -80,7 +80,7 @@ async def open_toolbox(
     if not entries:
         return Toolbox(tools, project.instructions)
     servers = [
-        Server(mcp, plan_launch(entry, environment, sandbox), entry.tools, emit)
+        Server(mcp, plan_launch(entry, environment, sandbox), entry.tools, entry.timeout, emit)
         for entry in entries.values()
     ]
     mcp_tools, instructions = await open_mcp_tools(servers)

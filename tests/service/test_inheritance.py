@@ -34,7 +34,8 @@ RIGHTS = "readlink /proc/self/ns/net; test -w . && echo writable; grep NoNewPriv
 
 
 def under(wrapper, *command):
-    return "bash", "-c", wrapper, "-", *command
+    # As a background job of a script, pytest ignores these two. mm's commands never do.
+    return "env", "--default-signal=INT,QUIT", "bash", "-c", wrapper, "-", *command
 
 
 def by_agent(mm, model, wrapper, line, sandbox=False):
@@ -59,7 +60,11 @@ def need(mm, wrapper):
         pytest.skip("this machine allows no user namespaces")
 
 
-@pytest.mark.parametrize("sandbox", [False, None], ids=["unconfined", "sandboxed"])
+@pytest.mark.parametrize(
+    "sandbox",
+    [False, pytest.param(None, marks=pytest.mark.sandbox)],
+    ids=["unconfined", "sandboxed"],
+)
 def test_a_clients_limits_reach_its_commands_and_no_others(mm, model, sandbox):
     mm.ctl("start", status=0)
     daemon = mm.pid

@@ -37,6 +37,8 @@ class Server(Struct, frozen=True):
     launch: Launch
     chosen: Sequence[str] | None
     """The globs of its `tools` key."""
+    timeout: float | None
+    """Its own limit for one call, in seconds."""
     emit: Emit
 
     async def list_tools(self) -> Listing:
@@ -53,11 +55,12 @@ class Server(Struct, frozen=True):
         return Listing()
 
     async def call(self, tool: str, arguments: Json, invocation: Invocation) -> Output:
+        seconds = self.timeout or CALL_SECONDS
         try:
-            async with invocation.clock.limit(CALL_SECONDS):
+            async with invocation.clock.limit(seconds):
                 return await self.pool.use(self.launch, lambda server: server.call(tool, arguments))
         except TimeoutError as error:
-            raise ToolError(f"the call timed out after {CALL_SECONDS} s") from error
+            raise ToolError(f"the call timed out after {seconds:g} s") from error
         except ProcessError as error:
             raise ToolError(self._report(str(error), error.stderr)) from error
 

@@ -26,8 +26,8 @@ def test_an_idle_server_is_stopped_and_started_again_when_called(mm, model):
 
 
 def test_a_call_times_out_and_a_server_at_work_is_not_idle(mm, model):
-    start_with(mm, {"tools.mcp.tools.CALL_SECONDS": 2, "tools.mcp.pool.IDLE_SECONDS": 0.5})
-    use = session(mm, model)
+    start_with(mm, {"tools.mcp.pool.IDLE_SECONDS": 0.5})
+    use = ToolUser(mm, model, mm.agent(yolo=True, mcpServers={"s": odd_server(timeout=2000)}))
     assert use("s__hang") == "the call timed out after 2 s"
     assert use("s__pid").isdigit()
 

@@ -218,6 +218,12 @@ def test_an_entry_from_mcp_json_expands_variables_everywhere(mm, model):
     assert use("s__getenv", name="LEVEL") == "info"
 
 
+def test_a_disabled_entry_starts_nothing(mm, model):
+    servers = {"on": odd_server(alwaysLoad=True), "off": odd_server(disabled=True)}
+    request = ToolUser(mm, model, mm.agent(tools=[], mcpServers=servers)).request()
+    assert {name.partition("__")[0] for name in request.tools} == {"on"}
+
+
 def test_a_server_whose_script_was_edited_is_started_again(mm, model):
     source = (ROOT / "tests/support/odd_mcp_server.py").read_text()
     script = mm.write("my server.py", source)
