@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -170,26 +170,35 @@ class Session:
         if self.opened_sandbox:
             self.opened_sandbox.close()
         self.opened_sandbox = sandbox
-        owner = Owner(
-            self.agent, self.process_env, self.scope, self._hook_lock, sandbox, self.command_env
-        )
-        self.guards = guards_in_force(owner, self.lineage.guards, self.policy.hooks)
+        self._bind_hooks()
         if self.model_choice.api_key_command:
             self._use_model(self.model_choice)
+
+    def _bind_hooks(self) -> None:
+        env = self.process_env
+        owner = Owner(self.agent, env, self.scope, self._hook_lock, self.sandbox, self.command_env)
+        self.guards = guards_in_force(owner, self.lineage.guards, self.policy.hooks)
 
     @property
     def sandbox(self) -> Sandbox:
         assert self.opened_sandbox, "use_sandbox() comes first"
         return self.opened_sandbox
 
-    def command_env(self) -> ProcessEnv:
-        """Return the environment less its secrets, for a program that runs in the sandbox."""
-        return CommandEnvironment(self.process_env, self.key_variables, self.agent.pass_env).cleaned
+    @property
+    def command_env(self) -> Callable[[], ProcessEnv]:
+        """Gives the environment less its secrets, for a program that runs in the sandbox.
+
+        It does not refer to the session, or the hooks that hold it would make a reference cycle.
+        """
+        given = self.process_env, self.key_variables, self.agent.pass_env
+        return lambda: CommandEnvironment(*given).cleaned
 
     def switch_model(self, choice: ModelChoice, option: str | None) -> None:
         self._use_model(choice)
         self.model_option = option
-        self.prefix = None  # the new model's key must be hidden from commands too
+        # The new model's key must be hidden from commands and sandboxed hooks too.
+        self.prefix = None
+        self._bind_hooks()
 
     def _use_model(self, choice: ModelChoice) -> None:
         self.model_choice = choice
