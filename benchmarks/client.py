@@ -53,12 +53,12 @@ class Client:
         self.start(method, **params)
         return self.response()[1]
 
-    def open(self):
-        return self.call("session/new", **self._opening)["sessionId"]
+    def open(self, **changes):
+        return self.call("session/new", **self._opening | changes)["sessionId"]
 
-    def start_prompt(self, session, question="ping"):
+    def start_prompt(self, session, question="ping", **more):
         prompt = [{"type": "text", "text": question}]
-        return self.start("session/prompt", sessionId=session, prompt=prompt)
+        return self.start("session/prompt", sessionId=session, prompt=prompt, **more)
 
     def prompt(self, session, question="ping"):
         """The streamed answer, and the response's result."""

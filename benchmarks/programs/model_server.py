@@ -8,6 +8,7 @@ The name of the model in a request says what to reply:
     chunks-N    N chunks, in one write; also through the Responses API
     drip-N      N chunks of Markdown, ten each millisecond
     bash-N      N replies with one bash call each
+    late-N      one bash call, which comes after N ms
     output-N    one bash call that prints N bytes
     change-N    one bash call that changes N files; each reply comes after a second
     ask-N       one reply with calls to N callees
@@ -75,7 +76,7 @@ def drops(count):
 
 def tool_call(script, size, number):
     match script:
-        case b"bash":
+        case b"bash" | b"late":
             return "bash", {"command": PRINT_PONG}
         case b"output":
             return "bash", {"command": f"yes 'a line of output' | head -c {size}; {PRINT_PONG}"}
@@ -101,7 +102,7 @@ def tool_calls(script, size, numbers):
 
 def next_step(script, size, body):
     done = body.count(b'"tool_call_id"')
-    if done >= (1 if script in (b"output", b"change") else size):
+    if done >= (1 if script in (b"output", b"change", b"late") else size):
         return answer(f"{body.count(b'pong')} results")
     together = script in (b"ask", b"mcp")
     return tool_calls(script, size, range(size) if together else range(done, done + 1))
@@ -185,6 +186,9 @@ class Connection(asyncio.Protocol):
             case b"change":
                 reply = next_step(script, size, request)
                 asyncio.get_running_loop().call_later(1, self.send, reply)
+            case b"late" if b'"tool_call_id"' not in request:
+                time.sleep(size / 1000)
+                self.send(next_step(script, size, request))
             case b"think":
                 time.sleep(size / 1000)  # the loop's timers are a millisecond coarse
                 self.send(answer("pong"))

@@ -8,10 +8,12 @@ from benchmarks.rows import (
     models,
     partners,
     rules,
+    sandbox,
     scale,
     store,
     telemetry,
     terminal,
+    undo,
     versus,
 )
 
@@ -21,8 +23,10 @@ GROUPS = {
         versus,
         library,
         commands,
+        sandbox,
         hooks,
         rules,
+        undo,
         store,
         models,
         partners,

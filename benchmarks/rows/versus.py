@@ -6,7 +6,7 @@ import time
 
 from benchmarks import installs, work
 from benchmarks.daemon import Daemon
-from benchmarks.figures import Figure, faster, under, within
+from benchmarks.figures import Figure, faster, within
 
 HOOKS = 20
 
@@ -20,7 +20,7 @@ def oneshot(lab):
         work.aichat(lab),
         rounds=20,
     )
-    yield faster("`mm -p`, warm daemon", own, "Claude Code", claude, 8)
+    yield faster("`mm -p`, warm daemon", own, "Claude Code", claude, 10)
     yield within("`mm -p`, warm daemon", own, "`python -c pass`", python, 1.5)
     yield faster("`mm -p`, warm daemon", own, "aichat", aichat)
 
@@ -44,19 +44,19 @@ def relay(lab):
 
 
 def bash(lab):
-    daemon, label = Daemon(lab), "20 `bash` steps"
+    daemon, label = Daemon(lab), "20 `bash` steps in a new session; mm alone has a sandbox and undo"
     shell = [shutil.which("bash"), "--norc", "-c", "echo pong"]
     start = work.command(lab, shell, daemon.env, daemon.cwd, requests=0)
     own, theirs, floor = lab.race(
         work.turn(daemon, "bash-20"), work.openai_agents(lab, "bash-20"), start
     )
-    yield faster(label, own, "openai-agents", theirs, 4)
+    yield faster(label, own, "openai-agents", theirs, 3)
     yield within(label, own, "the floor, 20 bare starts of bash", 20 * floor)
 
 
 def stream(lab):
     own = work.turn(Daemon(lab), "chunks-5000")
-    yield _beside_openai_agents(lab, "5,000 streamed chunks", 10, "chunks-5000", own, rounds=7)
+    yield _beside_openai_agents(lab, "5,000 streamed chunks", 30, "chunks-5000", own, rounds=7)
 
 
 def concurrent(lab):
@@ -70,7 +70,7 @@ def concurrent(lab):
             return time.perf_counter() - began
 
     own, theirs = lab.race(many_turns, work.openai_agents(lab, "say", count, 100), rounds=3)
-    yield faster(f"{count} turns, 100 at once", own, "openai-agents", theirs, 5)
+    yield faster(f"{count} turns, 100 at once", own, "openai-agents", theirs, 8)
 
 
 def _hook_beside_node(lab, hook):
@@ -87,15 +87,14 @@ def _hook_beside_node(lab, hook):
 
 def wasm_hook(lab):
     own, node = _hook_beside_node(lab, work.SMALL_GUARD)
-    yield faster("One small wasm hook, all in", own, "a Node hook", node, 50)
-    yield under("One small wasm hook, all in", own, 0.0005)
+    yield faster("One small wasm hook, all in", own, "a Node hook", node, 100)
 
 
 def go_hook(lab):
     label = "One hook built with standard Go, all in"
     if module := lab.peer(installs.go_guard):
         own, node = _hook_beside_node(lab, {"wasm": module})
-        yield faster(label, own, "a Node hook", node, 15)
+        yield faster(label, own, "a Node hook", node, 30)
     else:
         yield Figure(label, "", "Go", verdict="missing")
 

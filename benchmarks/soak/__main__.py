@@ -29,7 +29,7 @@ def endurance(lab):
         began = time.monotonic()
         load.run_until(count)
         seconds += time.monotonic() - began
-        holdings.append(Holdings.at_rest(daemon))
+        holdings.append(Holdings.at_rest(daemon, load.projects))
     questions = load.faults.total()
     faulty = questions - load.faults["none"]
     yield Figure(

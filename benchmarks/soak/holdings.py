@@ -4,8 +4,10 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from mmap import PAGESIZE
+from pathlib import Path
 
 from benchmarks.figures import Figure, check, judged, size
+from mmd.sandbox.parking import PARKED_SECONDS
 from tests.support.waiting import processes_in
 
 REST_SECONDS = 35
@@ -22,8 +24,8 @@ class Holdings:
     processes: int
 
     @classmethod
-    def at_rest(cls, daemon):
-        time.sleep(daemon.lab.sized(REST_SECONDS, 1))
+    def at_rest(cls, daemon, projects):
+        time.sleep(daemon.lab.sized(REST_SECONDS, PARKED_SECONDS + 1))
         family = daemon.family()
         holdings = cls(
             own_memory=int((family[0] / "statm").read_text().split()[1]) * PAGESIZE,
@@ -34,8 +36,13 @@ class Holdings:
         )
         with closing(daemon.connect(None)) as client:
             check("the open sessions", client.call("_mm/status")["sessions"], [])
-        check("what sessions left running", processes_in(daemon.cwd), [])
+        for project in (daemon.cwd, *projects):
+            check("what sessions left running", processes_in(project), [])
+        views = {(process / "ns/mnt").readlink() for process in family}
+        check("the mounts of sandboxes", views, {Path("/proc/self/ns/mnt").readlink()})
         log = (daemon.home / "state/mmd.log").read_text().splitlines()
+        scratch = list(daemon.home.glob("state/sandbox/sessions/*/*"))
+        check("the private folders of sandboxes", scratch, [])
         check("trouble in the log", [line for line in log if line.split()[1] != "info"], [])
         return holdings
 

@@ -14,6 +14,7 @@ from benchmarks.programs import model_server
 from benchmarks.programs.model_server import STREAM, delta, ending
 
 CALLEES = 3
+IDLE_SECONDS = 20
 _ERROR = b"HTTP/1.1 %d Error\r\nRetry-After: 0\r\nContent-Length: 0\r\n\r\n"
 
 
@@ -22,6 +23,7 @@ def calls_for(work, nonce):
     commands = {
         "bash": f"echo {nonce}",
         "background": f"sleep 600 & echo {nonce}",
+        "change": f"mv kept moved && echo {nonce} | tee made",
         "script": f"mm --ask callee '{relay}'",
     }
     if work in commands:
@@ -40,17 +42,23 @@ def reply(nonce, work, results):
             for index, (name, arguments) in enumerate(calls)
         ]
         return STREAM + delta(tool_calls=listed) + ending("tool_calls")
-    text = " ".join(result.split()[-1] for result in results) or nonce
+    text = " ".join(result.partition("\n")[0] for result in results) or nonce
     return STREAM + b"".join(delta(content=letter) for letter in text) + ending("stop")
 
 
 class Connection(model_server.Connection):
     failed_once = set()  # noqa: RUF012 (shared by all connections)
 
+    _idle_timer = None
+
     def complete(self, request):
+        # As real servers do. The daemon would keep an idle connection for ten minutes.
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        self._idle_timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.transport.close)
         messages = json.loads(request.partition(b"\r\n\r\n")[2])["messages"]
         asked = max(at for at, message in enumerate(messages) if message["role"] == "user")
-        nonce, work, fault = messages[asked]["content"].split()[-3:]
+        nonce, work, fault = messages[asked]["content"].split()[:3]
         results = [message["content"] for message in messages[asked:] if message["role"] == "tool"]
         if calls_for(work, nonce) and not results:  # a fault waits for the last request
             fault = "none"
