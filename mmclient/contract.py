@@ -40,9 +40,9 @@ def build() -> str:
 
 def _folder(env: "Mapping[str, str]", name: str, default: str) -> str:
     if home := env.get("MM_HOME"):
-        return os.path.abspath(os.path.join(home, name))
+        return os.path.abspath(f"{home.rstrip('/')}/{name}")
     base = env.get(f"XDG_{name.upper()}_HOME", "")
-    if not os.path.isabs(base):
+    if not base.startswith("/"):
         base = os.path.join(env.get("HOME") or os.path.expanduser("~"), default)
     return os.path.join(base, "mm")
 
@@ -52,7 +52,7 @@ def config_dir(env: "Mapping[str, str]" = os.environ) -> str:
 
 
 def user_agent_file(env: "Mapping[str, str]" = os.environ) -> str:
-    return os.path.join(config_dir(env), "agent.yaml")
+    return f"{config_dir(env)}/agent.yaml"
 
 
 def state_dir(env: "Mapping[str, str]" = os.environ) -> str:

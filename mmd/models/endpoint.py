@@ -148,6 +148,8 @@ def _provider_headers(choice: ModelChoice, keys: Mapping[str, str]) -> dict[str,
 
 def _own_headers(choice: ModelChoice, env: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
     """Return the model's `headers` with their variables filled in, and the secrets among them."""
+    if not choice.headers:
+        return {}, []
     headers = {}
     for name, written in choice.headers.items():
         header = f"{choice.origin}: the header {name}"

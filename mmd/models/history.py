@@ -52,15 +52,15 @@ class EncodedHistory:
         if list(messages[: len(self._settled)]) != self._settled:  # by identity, mostly
             self.clear()
         new = messages[len(self._settled) :]
-        if self._image_bytes + sum(map(_image_bytes, new)) > MAX_IMAGE_BYTES:
+        if self._image_bytes + _image_bytes(new) > MAX_IMAGE_BYTES:
             self.clear()
             new, self.images_left_out = _without_old_images(messages)
         *closed, last = _rounds(new)
-        count = len(new) - last.length
-        self._settled += messages[len(self._settled) : len(self._settled) + count]
-        self._image_bytes += sum(map(_image_bytes, new[:count]))
         for round in closed:
+            start = len(self._settled)
+            self._settled += messages[start : start + round.length]
             self._encoded += self._encode(round)
+            self._image_bytes += _image_bytes([*round.results, *round.questions])
         return self._encoded + self._encode(last)
 
     def clear(self) -> None:
@@ -76,10 +76,9 @@ class EncodedHistory:
         return [Raw(msgspec.json.encode(message)) for message in translate(round)]
 
 
-def _image_bytes(message: Message) -> int:
-    if isinstance(message, AssistantMessage):
-        return 0
-    return sum(len(image.data) for image in message.images)
+def _image_bytes(messages: Sequence[Message]) -> int:
+    told = [message for message in messages if not isinstance(message, AssistantMessage)]
+    return sum(len(image.data) for message in told for image in message.images)
 
 
 def _without_old_images(messages: Sequence[Message]) -> tuple[list[Message], int]:

@@ -45,9 +45,10 @@ async def load_project(agent: Agent, env: ProcessEnv, *, is_top: bool) -> Projec
         return Project()
     folders = _down_from_the_repository(env.cwd)
     covered = folders if has_context else ()
-    guide_folders = dict.fromkeys([config_dir(env.env), *folders]) if has_context else {}
+    own_folder = config_dir(env.env)
+    guide_folders = dict.fromkeys([own_folder, *folders]) if has_context else {}
     guides = list(filter(None, map(_find_guide, guide_folders)))
-    sources = _skill_sources(agent, env, covered)
+    sources = _skill_sources(agent, own_folder, covered)
     if not guides and not sources:
         return Project(covered)
 
@@ -64,7 +65,8 @@ async def load_project(agent: Agent, env: ProcessEnv, *, is_top: bool) -> Projec
 async def load_user_skills(agent: Agent, env: ProcessEnv) -> Mapping[str, Skill]:
     """Return the skills of a top agent that `/NAME` runs. `load_project` reports faulty ones."""
     folders = _down_from_the_repository(env.cwd)
-    sources = _skill_sources(agent, env, folders if _has_context(agent, is_top=True) else ())
+    covered = folders if _has_context(agent, is_top=True) else ()
+    sources = _skill_sources(agent, config_dir(env.env), covered)
     if not sources:
         return {}
     skills = await asyncio.to_thread(find_skills, sources, folders[0], lambda _: None)
@@ -108,12 +110,12 @@ def _has_context(agent: Agent, is_top: bool) -> bool:
     return is_top if agent.project_context is None else agent.project_context
 
 
-def _skill_sources(agent: Agent, env: ProcessEnv, folders: Sequence[str]) -> list[str]:
+def _skill_sources(agent: Agent, own_folder: str, folders: Sequence[str]) -> list[str]:
     """Return the places to look for skills, from the highest precedence down."""
     if not folders or not agent.tools:
         return list(agent.skills)
     in_project = [f"{folder}/{name}" for folder in reversed(folders) for name in _SKILL_FOLDERS]
-    return [*agent.skills, *filter(_exists, [*in_project, f"{config_dir(env.env)}/skills"])]
+    return [*agent.skills, *filter(_exists, [*in_project, f"{own_folder}/skills"])]
 
 
 def _down_from_the_repository(cwd: str) -> tuple[str, ...]:
