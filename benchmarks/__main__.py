@@ -13,7 +13,7 @@ from benchmarks.rows import GROUPS
 
 def read_options():
     listing = (
-        f"  {name:10}{' '.join(row.__name__ for row in group.ROWS)}"
+        f"  {name:11}{' '.join(row.__name__ for row in group.ROWS)}"
         for name, group in GROUPS.items()
     )
     parser = argparse.ArgumentParser(
@@ -64,17 +64,17 @@ def main():
         profiler=options.profile,
         profiles=options.profiles.resolve(),
     )
-    tables = {}
+    figures = []
     for name, group in GROUPS.items():
         for row in group.ROWS:
             if not options.names or {name, row.__name__} & set(options.names):
                 for figure in figures_of(row, settings):
                     show(row, figure)
-                    tables.setdefault(group.__doc__, []).append(figure)
-    if any(figure.verdict == "failed" for table in tables.values() for figure in table):
+                    figures.append(figure)
+    if any(figure.verdict == "failed" for figure in figures):
         sys.exit("A row failed its checks.")
     if options.publish:
-        publish(tables)
+        publish(figures)
 
 
 main()

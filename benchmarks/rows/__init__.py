@@ -1,4 +1,4 @@
-"""The rows, in groups. A row takes a `Lab` and yields figures. A group's docstring is its title."""
+"""The rows, in groups. A row takes a `Lab` and yields figures."""
 
 from benchmarks.rows import (
     capacity,

@@ -54,6 +54,29 @@ def full_store(lab):
         yield within(f"`{name}`, {count:,} stored sessions", full, "one session", empty, 1.5)
 
 
+_BACK_TO_FORMAT_1 = """
+    ALTER TABLE sessions DROP COLUMN updated;
+    ALTER TABLE sessions RENAME COLUMN recency TO updated;
+    ALTER TABLE spans DROP COLUMN audit;
+    DROP TABLE images;
+    PRAGMA user_version = 1;
+"""
+
+
+def upgrade(lab):
+    daemon, count = Daemon(lab), lab.sized(100_000, 100)
+    daemon.run("mm", daemon.agent(), "-p", "ping")
+    _multiply(daemon, count)
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.home / "state/sessions.db")) as store:
+        store.executescript(_BACK_TO_FORMAT_1)
+    resume = work.own_command(daemon, "mm", "-c", "-p", "ping")
+    upgrading = resume()
+    daemon.stop()
+    label = f"The first `mm -c -p` on a format 1 store of {count:,} sessions"
+    yield within(label, upgrading, "the next start", resume())
+
+
 def _replay(lab, events):
     daemon = Daemon(lab)
     work.turn(daemon, "bash-20")()
@@ -72,4 +95,4 @@ def replay(lab):
     yield within("Its peak memory", peak, f"{count // 10:,} events", small_peak, 1.1, size)
 
 
-ROWS = (saving, full_store, replay)
+ROWS = (saving, full_store, upgrade, replay)

@@ -36,7 +36,7 @@ def test_publishing_replaces_only_the_figures(tmp_path):
     shutil.copy(publish.PAGE, page)
     for seconds in (0.001, 0.002):
         figures = [faster("a & b", seconds, "one", 0.004, 3), faster("c", 1, "other", None, 3)]
-        publish.publish({"Title": figures}, page)
+        publish.publish(figures, page)
     text = page.read_text()
     assert text.count("| a & b |") == 1
     assert "| a & b | 2 ms | one: 4 ms (mm is 2.0× faster) | 3× faster: **missed** |" in text
