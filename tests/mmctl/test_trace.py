@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import call
+from tests.support import call, wait_until
 from tests.support.tool_user import ToolUser
 
 pytestmark = pytest.mark.sandbox
@@ -89,14 +89,37 @@ def test_with_the_sandbox_off_no_command_passes_for_confined(mm, model):
     assert "1 call · 1 outside the sandbox" in mm.ctl("trace", status=0).stdout
 
 
-def test_a_refused_host_stays_with_its_call_and_outlives_the_daemon(mm, model):
-    fetch = "python3 -c 'import urllib.request as u; u.urlopen(\"http://docs.example.invalid\")'"
-    model.say(call("bash", command="true"), call("bash", command=fetch), "Done.")
-    mm.run(mm.agent(yolo=True), "-p", "Go.", status=4)
+def fetch(url):
+    return f"python3 -c 'import urllib.request as u; u.urlopen(\"{url}\")'"
+
+
+def test_hosts_stay_with_their_call_and_outlive_the_daemon(mm, model):
+    model.pages["/page"] = {}
+    listed = model.origin.replace("http://127.0.0.1", "localhost")
+    model.say(
+        call("bash", command=fetch(f"http://{listed}/page")),
+        call("bash", command="true"),
+        call("bash", command=fetch("http://docs.example.invalid")),
+        "Done.",
+    )
+    mm.run(mm.agent(yolo=True, sandbox={"network": [listed]}), "-p", "Go.", status=4)
     mm.stop_daemon()
-    quiet, fetching = traced_calls(mm)
-    assert quiet["hosts"] == []
-    assert [(each["host"], each["allowed"]) for each in fetching["hosts"]] == [
-        ("docs.example.invalid", False)
+    assert [each["hosts"] for each in traced_calls(mm)] == [
+        [{"host": listed, "allowed": True}],
+        [],
+        [{"host": "docs.example.invalid", "allowed": False}],
     ]
-    assert "hosts refused: docs.example.invalid" in mm.ctl("trace", status=0).stdout
+    summary = f"hosts allowed: {listed}\nhosts refused: docs.example.invalid\n"
+    assert mm.ctl("trace", status=0).stdout.endswith(summary)
+
+
+def test_a_cancelled_command_keeps_its_hosts(mm, model):
+    line = f"{fetch('http://docs.example.invalid')}; touch asked; sleep 600"
+    model.say(call("bash", command=line))
+    process = mm.spawn("mm", mm.agent(yolo=True), "-p", "Go.")
+    wait_until((mm.cwd / "asked").exists)
+    process.terminate()
+    assert process.wait() == 143
+    (cancelled,) = traced_calls(mm)
+    assert (cancelled["outcome"], cancelled["approvedBy"]) == ("cancelled", "yolo")
+    assert cancelled["hosts"] == [{"host": "docs.example.invalid", "allowed": False}]
