@@ -30,6 +30,10 @@ async def nested_request(manager: SessionManager, box: Shared, asked: Settings) 
     if token.holder == "hook":  # commands could take its token, which is free of their guards
         raise UsageError("a hook with `sandbox: true` cannot start mm")
     caller = token.context.session
+    if caller.journal.saves and not asked.save:  # a model could blank its audit trail
+        raise UsageError(
+            "inside a sandbox, mm cannot use --no-save: the running agent stores its relays"
+        )
     settings = Settings(
         agent=asked.agent,
         env={TOKEN_VARIABLE: token.env[TOKEN_VARIABLE]},

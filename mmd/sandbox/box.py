@@ -45,6 +45,12 @@ def parse_report(packet: bytes) -> Report:
     return Report(words[1], int(words[2]), int(words[3]), int(words[4]))
 
 
+def _describe(command: Sequence[str], process_env: ProcessEnv) -> bytes:
+    argv = [os.fsencode(word) for word in command]
+    env = {os.fsencode(name): os.fsencode(value) for name, value in process_env.env.items()}
+    return marshal.dumps((argv, os.fsencode(process_env.cwd), env, process_env.umask))
+
+
 class Box(Scope):
     """One bubblewrap sandbox. As a `Scope`, it starts its children inside."""
 
@@ -60,6 +66,8 @@ class Box(Scope):
         self._ids = itertools.count(1)
         self._children: dict[int, BoxChild] = {}
         self._wanted: dict[int, asyncio.Future[int | None]] = {}
+        self._described: tuple[Sequence[str], ProcessEnv, bytes] = (), env, b""
+        """The latest command. Each shell starts as the one before did."""
         self._stderr = Tail()
         self._outside = Scope()
         self._spawner: int | None = None
@@ -162,14 +170,13 @@ class Box(Scope):
         outputs: list[Pipe],
     ) -> Child:
         assert not pass_fds, "a command in a box has only its standard streams"
-        argv = [os.fsencode(word) for word in command]
-        env = {os.fsencode(name): os.fsencode(value) for name, value in process_env.env.items()}
+        if self._described[:2] != (command, process_env):
+            self._described = command, process_env, _describe(command, process_env)
         command_id = next(self._ids)
         with ExitStack() as opened:
             description = platform.memory_file("command")
             opened.callback(os.close, description)
-            cwd = os.fsencode(process_env.cwd)
-            os.write(description, marshal.dumps((argv, cwd, env, process_env.umask)))
+            os.write(description, self._described[2])
             descriptors = [description]
             for stream in stdio:
                 if stream == subprocess.DEVNULL:

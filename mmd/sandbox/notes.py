@@ -34,7 +34,9 @@ _NO_NETWORK = re.compile(
     r"Temporary failure in name resolution|[Nn]etwork is unreachable|Could not resolve host"
     r"|EAI_AGAIN|ENETUNREACH|UnknownHostException"
 )
-_REFUSED = re.compile(r"[Cc]onnection refused|ECONNREFUSED|Failed to connect")
+_REFUSED = re.compile(
+    r"refused|(?:failed to|could ?n.?t|can.?t|cannot|unable to) connect", re.IGNORECASE
+)
 _PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1|port)\W{1,4}(?:port\W)?(\d{2,5})\b")
 
 
@@ -91,7 +93,7 @@ class Diagnosis:
             yield from self._about_git(line, output)
         if _FILE_ERROR.search(output):
             yield from list(dict.fromkeys(self._about_paths(output)))[:MAX_PATH_NOTES]
-        if failed or _REFUSED.search(output):
+        if _REFUSED.search(output) or (failed and not output.strip()):  # as `curl -s` fails
             yield from self._about_ports(f"{line}\n{output}")
         if _NO_NETWORK.search(output):
             fact = "only programs that use the proxy variables can reach the network"

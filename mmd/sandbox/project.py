@@ -4,7 +4,7 @@ import os
 import pwd
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from mmd.paths import is_within
@@ -32,7 +32,11 @@ def account_home() -> str:
 
 
 def home_of(env: Mapping[str, str]) -> str:
-    home = env.get("HOME", "")
+    return _real_home(env.get("HOME", ""))
+
+
+@lru_cache
+def _real_home(home: str) -> str:
     return os.path.realpath(home) if os.path.isabs(home) else account_home()
 
 
@@ -42,17 +46,19 @@ def holds_a_home(folder: str, home: str) -> bool:
 
 def find_project(cwd: str, home: str) -> Project | None:
     """Return the git work tree around `cwd`, or else `cwd`. Neither may be or hold a home."""
-    if holds_a_home(cwd, home):
-        return None
-    for folder in (cwd, *parents(cwd)):
-        if holds_a_home(folder, home):
-            break
+    candidates = _below_homes(cwd, home)
+    for folder in candidates:
         if exists(f"{folder}/.git") and _is_own(f"{folder}/.git", cwd):
             repository = open_repository(folder)
             if repository and holds_a_home(repository.common_dir, home):
                 repository = None
             return Project(folder, repository)
-    return Project(cwd, None)
+    return Project(cwd, None) if candidates else None
+
+
+@lru_cache
+def _below_homes(cwd: str, home: str) -> tuple[str, ...]:
+    return tuple(folder for folder in (cwd, *parents(cwd)) if not holds_a_home(folder, home))
 
 
 def _is_own(dot_git: str, cwd: str) -> bool:
