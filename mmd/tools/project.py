@@ -81,7 +81,7 @@ class SubfolderGuides:
         self._guides = dict.fromkeys(project.folders, "")
         self._emit = emit
 
-    async def visit(self, path: str, was_told: Callable[[str], bool] = bool) -> str:
+    async def visit(self, path: str, was_told: Callable[[str], bool]) -> str:
         """Return the guides above `path` that the model lacks, as it does after a summary."""
         guides: list[str] = []
         folder = os.path.dirname(path)

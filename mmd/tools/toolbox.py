@@ -65,7 +65,7 @@ async def open_toolbox(
         emit(Notice(notice))
     sandbox.expose(skill.source for skill in project.skills.values())
     environment = CommandEnvironment(env, hidden_variables, agent.pass_env)
-    workspace = Workspace(env, sandbox, project, editor, emit)
+    workspace = Workspace(env, sandbox, project, editor)
     guides = SubfolderGuides(project, emit)
     built_in: dict[str, Tool] = {
         "bash": Bash(sandbox, environment, emit),

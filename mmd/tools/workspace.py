@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from mmd import images
 from mmd.errors import ToolError
-from mmd.events import Emit
 from mmd.messages import Image
 from mmd.paths import is_within, relative_to
 from mmd.policy.call import Call, Reach
@@ -18,7 +17,7 @@ from mmd.sandbox import Location, Sandbox
 from mmd.sandbox.bounds import absolute
 from mmd.tools import disk
 from mmd.tools.base import Editor, require_working_directory
-from mmd.tools.project import Project, SubfolderGuides
+from mmd.tools.project import Project
 from mmd.tools.seen import SeenFiles
 from mmd.tools.text import Encoding, decode, with_newlines
 
@@ -52,14 +51,13 @@ class Version(Struct, frozen=True):
 
 class Workspace:
     def __init__(
-        self, env: ProcessEnv, sandbox: Sandbox, project: Project, editor: Editor | None, emit: Emit
+        self, env: ProcessEnv, sandbox: Sandbox, project: Project, editor: Editor | None
     ) -> None:
         self.seen = SeenFiles()
         self._env = env
         self._sandbox = sandbox
         self._project = project
         self._editor = editor
-        self._guides = SubfolderGuides(project, emit)
 
     def locate(self, tool: str, written: str) -> Target:
         """Find where a path that the model wrote leads. Raises `ToolError`."""
@@ -88,10 +86,6 @@ class Workspace:
 
     def is_in_a_skill(self, path: str) -> bool:
         return any(relative_to(skill.folder, path) for skill in self._project.skills.values())
-
-    async def visit(self, target: Target) -> str:
-        """Return the instructions of the file's folders, if a tool goes there the first time."""
-        return await self._guides.visit(target.location.real)
 
     async def load(self, target: Target) -> Version:
         saved = await asyncio.to_thread(lambda: _as_version(disk.load(target.location.real)))

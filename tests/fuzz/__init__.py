@@ -4,5 +4,5 @@
     .venv/bin/python -m tests.fuzz openai -max_total_time=60
 
 With no target it lists them. Further arguments are libFuzzer's. It prints an input that fails and
-saves it as `crash-*`: add that to `FINDINGS` in `tests/test_faults_parsers.py`, then fix it.
+saves it as `crash-*`: add that to `FINDINGS` in `test_seeds.py`, then fix it.
 """

@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import io
 import json
 import os
 import socket
+import struct
 from contextlib import suppress
 from functools import partial
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -32,9 +35,13 @@ from mmd.models.apis.responses import Responses
 from mmd.models.base import Request
 from mmd.models.endpoint import Endpoint
 from mmd.models.failures import ServerFault, brief
+from mmd.network import http
+from mmd.network.streams import Stream
 from mmd.policy.call import Call as PlannedCall
 from mmd.policy.rule_set import Folders, RuleSet
 from mmd.policy.shell import read_line
+from mmd.sandbox.git import config as git_config
+from mmd.sandbox.git import index as git_index
 from mmd.tools import skills, text
 from tests.support import ROOT, Answer, Call, sse
 from tests.support.dialects import DIALECTS
@@ -163,6 +170,56 @@ def jsonrpc(data):
     assert {"jsonrpc": "2.0", "id": "the end", "result": {}} in replies
 
 
+class _Recording(Stream):
+    """A stream that needs no socket. It gives its bytes a few at a time."""
+
+    def __init__(self, data=b""):
+        super().__init__(None)
+        self.written, self._source = b"", io.BytesIO(data)
+
+    def write(self, data):
+        self.written += data
+
+    def finish(self):
+        pass
+
+    def _receive(self, limit):
+        return self._source.read(min(limit, 7))
+
+
+def _forward(data):
+    """Return a request as it was read, and the bytes that another proxy would be sent."""
+    client, server = _Recording(data), _Recording()
+    request = http.read_request(client)
+    server.write(request.head([]))
+    request.send_body(client, server)
+    return request, server.written
+
+
+def proxy_request(data):
+    """What is passed on is one request, for the host that was checked, and reads the same again."""
+    try:
+        request, sent = _forward(data)
+    except (ValueError, ConnectionAbortedError):
+        return
+    first, *headers = sent.partition(b"\r\n\r\n")[0].decode("latin-1").split("\r\n")
+    assert not set("\r\n\0") & set("".join([first, *headers]))
+    address = urlsplit("//" * request.is_tunnel + first.split(" ")[1])
+    assert (address.hostname, address.port or 80) == request.target
+    assert [h for h in headers if h.lower().startswith("host:")] == [f"Host: {address.netloc}"]
+    if len(headers) <= http.MAX_HEADERS:
+        assert _forward(sent + b"GET http://b.invalid/ HTTP/1.1\r\n\r\n") == (request, sent)
+
+
+def git_data(data):
+    """Commands write these files, and the daemon reads them."""
+    entries = git_config.parse(os.fsdecode(data))
+    again = git_config.parse(os.fsdecode(git_config.render(entries)))
+    assert [(each.name, each.value) for each in again] == [(e.name, e.value) for e in entries]
+    with suppress(ValueError, IndexError, struct.error):
+        assert len(list(git_index.parse(data, 20))) <= len(data)
+
+
 def command_line(data):
     """Only a word that is `--yolo` turns approvals off."""
     words = [os.fsdecode(word) for word in data.split(b"\0")]
@@ -209,6 +266,22 @@ TARGETS = {
     "jsonrpc": (
         jsonrpc,
         [b'[{"jsonrpc":"2.0","id":1,"method":"echo","params":[1e9]},{"error":1}]'],
+    ),
+    "proxy": (
+        proxy_request,
+        [
+            b"CONNECT [2001:db8::1]:443 HTTP/1.1\r\nHost: b.invalid\r\n\r\n",
+            b"POST http://A.invalid.:81?a#b HTTP/1.0\r\nContent-Length: 2\r\nA: b\r\n\r\nab",
+            b"PUT http://a.invalid/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+            b"2;x\r\nab\r\n0\r\nA: b\r\n\r\n",
+        ],
+    ),
+    "git": (
+        git_data,
+        [
+            b'[remote "a\\"b"]\n\turl = "x \\t" y ; z\n[a.b]c\nd = e\\\nf\n',
+            *(b"DIRC\0\0\0%c\0\0\0\2" % version + bytes(140) for version in (2, 4)),
+        ],
     ),
     "options": (command_line, [b"a.yaml\0--model=m\0-cp\0--resume\0id\0--\0--yolo"]),
 }

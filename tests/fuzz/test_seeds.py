@@ -1,7 +1,7 @@
 """The fuzz targets on their seeds, on inputs that once broke them, and on reshaped JSON.
 
 Changing bytes seldom leaves valid JSON, so the last changes values. For a long run:
-`MM_TEST_EXAMPLES=5000 pytest tests/test_faults_parsers.py`.
+`MM_TEST_EXAMPLES=5000 pytest tests/fuzz`.
 """
 
 import json
