@@ -111,7 +111,9 @@ class Confinement:
                 shell = self.keeper.start_shell(box, command)
                 status = await shell.wait(keep, command.later)
             if not box.alive:
-                self._tell(Note("it was ended while this command ran", advice=""))
+                said = (await box.last_words()).rpartition("\n")[2]
+                cause = f": {shown(said)}" if said else ""
+                self._tell(Note(f"it was ended while this command ran{cause}", advice=""))
         finally:
             self.keeper.check()
             self._explain(command.line, str(sample), status != 0, view, command.env.cwd)

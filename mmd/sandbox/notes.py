@@ -23,8 +23,9 @@ _MAX_CANDIDATES = 40
 _HOW_TO_LEAVE = "To ask the user, call bash with outside: true."
 
 _UNWRITABLE = r"[Rr]ead-only file system|[Rr]esource busy|EROFS|EBUSY"
-_UNREADABLE = r"[Pp]ermission denied|EACCES|[Nn]o such file|ENOENT|not exist|[Cc]annot find"
-_FILE_ERROR = re.compile(f"(?P<write>{_UNWRITABLE})|{_UNREADABLE}")
+_DENIED = r"[Pp]ermission denied|EACCES"
+_ABSENT = r"[Nn]o such file|ENOENT|not exist|[Cc]annot find"
+_FILE_ERROR = re.compile(f"(?P<write>{_UNWRITABLE})|(?P<denied>{_DENIED})|(?P<absent>{_ABSENT})")
 _PATH = re.compile(r"""['"‘`]([^'"’`]+)['"’`]|([^\s'"‘’`:,()]*[/.][^\s'"‘’`:,()]+)|: ([\w-]+):""")
 _GIT_CONFIG = re.compile(r"could not (?:write|lock) config file|update of config-file failed")
 _GIT_CHECKOUT = re.compile(r"unable to unlink|unable to create file|failed to remove")
@@ -129,19 +130,31 @@ class Diagnosis:
             yield Note(fact, f'network: ["localhost:{port}"]')
 
     def _about_paths(self, output: str) -> Iterator[Note]:
-        candidates: dict[tuple[str, bool], None] = {}
+        candidates: dict[tuple[str, str | None], None] = {}
         for text in output.splitlines():
             if (error := _FILE_ERROR.search(text)) and not _GIT_CONFIG.search(text):
                 words = ("".join(groups) for groups in _PATH.findall(text[:1000]))
-                candidates |= dict.fromkeys((word, bool(error["write"])) for word in words)
+                candidates |= dict.fromkeys((word, error.lastgroup) for word in words)
         explained = False
-        for word, writing in list(candidates)[:_MAX_CANDIDATES]:
-            with suppress(ToolError):
-                if note := self._about_write(word) if writing else self._about_read(word):
+        for word, kind in list(candidates)[:_MAX_CANDIDATES]:
+            with suppress(ToolError, OSError):
+                note = self._about_write(word) if kind == "write" else self._about_read(word)
+                if note := note or (self._about_owner(word) if kind == "denied" else None):
                     explained = True
                     yield note
-        if not explained and any(writing for _, writing in candidates):
+        if not explained and any(kind == "write" for _, kind in candidates):
             yield Note("something that it tried to change is protected, or outside the project")
+
+    def _about_owner(self, word: str) -> Note | None:
+        path = self._real(word)
+        nearest = next(filter(exists, (path, *parents(path))))
+        owner = os.stat(nearest).st_uid
+        if os.geteuid() != 0 or owner == 0 or self._view.at(path)[1].kind != "write":
+            return None
+        return Note(
+            f"some files here belong to user {owner}, and root has no special rights in the "
+            "sandbox; run mm as that user, or give them to root with chown"
+        )
 
     def _real(self, word: str) -> str:
         return self._locator.locate(word, self._cwd, change=False).path

@@ -41,7 +41,7 @@ class _Spawner:
         self._running: dict[int, int] = {}
         """The ids of commands, by process id."""
         self._stopping: dict[int, int] = {}
-        """The sessions of commands that were signalled, which may outlast their leaders."""
+        """The process groups of commands that were signalled, which may outlast their leaders."""
 
     def serve(self) -> None:
         wakeups, waker = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
@@ -92,7 +92,7 @@ class _Spawner:
                 argv,
                 env,
                 file_actions=moves,
-                setsid=True,
+                setpgroup=0,  # some builds of Python, such as conda-forge's, lack `setsid`
                 setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),  # Python ignores these
             )
         except (OSError, ValueError) as error:
@@ -106,12 +106,12 @@ class _Spawner:
         for pid, running_id in self._running.items():
             if running_id == command_id:
                 self._stopping[command_id] = pid
-        session = self._stopping.get(command_id)
+        group = self._stopping.get(command_id)
         if number == _signal.SIGKILL:
             self._stopping.pop(command_id, None)
         signalled: set[int] = set()
         # A process may fork between the search and the signal.
-        while found := self._started_by(command_id, session) - signalled:
+        while found := self._started_by(command_id, group) - signalled:
             signalled |= found
             for pid in found:
                 try:
@@ -121,12 +121,12 @@ class _Spawner:
             if number != _signal.SIGKILL:
                 return
 
-    def _started_by(self, command_id: int, session: int | None) -> set[int]:
-        """Find a command's processes by their session, or by the mark that they inherited."""
+    def _started_by(self, command_id: int, group: int | None) -> set[int]:
+        """Find a command's processes by their group, or by the mark that they inherited."""
         found = set()
         for pid in _other_processes():
             try:
-                if posix.getsid(pid) == session or _has_mark(pid, command_id):
+                if posix.getpgid(pid) == group or _has_mark(pid, command_id):
                     found.add(pid)
             except OSError:
                 continue

@@ -179,9 +179,19 @@ def test_what_was_stopped_is_told_to_both(mm, worker, line, for_model, for_user)
         "python -c 'open(\"absent.txt\")'",
         "touch plain; ./plain",
         ": < /dev/tcp/127.0.0.1/1",
+        "echo HTTP 400 from $OLLAMA_HOST; false",
     ],
 )
 def test_an_ordinary_failure_is_not_blamed_on_the_sandbox(worker, line):
     session = worker()
     assert "[sandbox" not in session.sh(line)
     assert not session.notices
+
+
+def test_root_is_told_why_it_cannot_change_another_users_files(mm, worker, account):
+    if account != "root":
+        pytest.skip("only root could change them outside")
+    os.chown(mm.write("src/file", "").parent, 1234, 1234)
+    session = worker()
+    assert "belong to user 1234" in session.sh("touch src/new")
+    assert "chown" in session.notices
