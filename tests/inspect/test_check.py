@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 
 def shown(mm, *arguments, **options):
     """The lines of each agent, with runs of blanks as one."""
@@ -82,6 +84,7 @@ def test_what_would_stop_a_session_fails_the_check(mm):
     assert "policy.yaml:1" in mm.ctl("check", mm.agent(), status=2).stderr
 
 
+@pytest.mark.sandbox
 def test_the_sandbox_is_shown_as_a_callee_gets_it(mm):
     keys = "sandbox:\n  network: [docs.example.org]\n  protect: [migrations]\n"
     mm.write("agent.yaml", keys + "mmConfigs: {reviewer: {path: reviewer.yaml}}")
@@ -94,6 +97,7 @@ def test_the_sandbox_is_shown_as_a_callee_gets_it(mm):
     assert " sandbox: off (`sandbox: false`) (off.yaml)" in lines
 
 
+@pytest.mark.sandbox
 def test_denied_files_that_commands_can_read_are_named(mm):
     mm.write("customers/tracked", "")
     mm.write("customers/untracked", "")

@@ -108,6 +108,7 @@ def test_the_machines_and_the_users_add_up(tmp_path):
     assert (len(both.ask), len(both.sandboxes), both.limits) == (1, 2, Limits(steps=5, cost=1))
 
 
+@pytest.mark.sandbox
 def test_the_how_to(mm, model):
     for command in ("git reset --hard", "terraform destroy"):
         model.say(call("bash", command=command), "I was not allowed to.")

@@ -29,6 +29,7 @@ def test_rules_spare_only_their_calls(mm, model):
     assert not (mm.cwd / "made").exists()
 
 
+@pytest.mark.sandbox
 def test_one_yes_covers_the_whole_tree_inside_the_sandbox(mm, model):
     callees = {"coder": {"path": mm.agent("coder")}}
     agent = mm.agent(mmConfigs=callees, allow="ask_agent", ask="bash(rm)")
