@@ -79,6 +79,19 @@ def test_nothing_is_kept_between_runs(mm, model):
     assert [request.last for request in model.requests] == ["[1]"] * 3
 
 
+def test_the_code_above_the_function_runs_afresh_too(mm, model):
+    source = """import random, time
+drawn, now = random.random(), time.time_ns()
+def hook(event):
+    return {"prompt": f"{drawn} {now}"}
+"""
+    client = mm.connect(mm.agent(hooks={"preGeneration": [{"python": source}]}))
+    session = client.new_session()
+    for _ in range(2):
+        client.prompt(session, "hi")
+    assert len({word for request in model.requests for word in request.last.split()}) == 4
+
+
 FAILURES = [
     # The body, its keys, the failure, and its line in the body. Line 0 is the `def`.
     ("x = 1\nreturn event['nope']", {}, "raised KeyError", 2),
@@ -87,7 +100,7 @@ FAILURES = [
     ("import time\ntime.sleep(60)", {"timeout": "50ms"}, "timed out after 0.05 s", 2),
     ("x = []\nwhile True: x.append('a' * 99999)", {"memory": "16MiB"}, "ran out of memory", 2),
     ("return 'a' * 10**10", {}, "ran out of memory (256 MiB)", 1),
-    ("while True: print('a' * 999999)", {"timeout": "60s"}, "printed more than 16 MiB", None),
+    ("for _ in range(20): print('a' * 999999)", {}, "printed more than 16 MiB", None),
     ("return {'prompt': 'a' * 17_000_000}", {}, "returned more than 16 MiB", 0),
     ("return 'deny'", {}, "returned neither a dict nor None", 0),
     ("return False", {}, "returned neither a dict nor None", 0),

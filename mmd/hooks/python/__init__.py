@@ -1,5 +1,5 @@
 """Run `python:` hooks on Monty, an isolated interpreter for a subset of Python.
 
 `pool` keeps Monty's worker processes, and is all that loads until a hook needs them.
-`interpreter` checks and runs a hook's code on one worker.
+`interpreter` compiles and runs a hook's code on one worker.
 """

@@ -1,4 +1,4 @@
-"""Check and run a hook's code on Monty's workers."""
+"""Compile and run a hook's code on Monty's workers."""
 
 import ast
 import asyncio
@@ -9,8 +9,10 @@ from functools import lru_cache
 from typing import Self
 
 from pydantic_monty import (
+    AsyncFunctionSnapshot,
     AsyncMonty,
     CollectString,
+    MontyComplete,
     MontyError,
     MontyRuntimeError,
     MontySyntaxError,
@@ -30,6 +32,8 @@ _MAX_FILE_CALLS = 1_000_000
 _GRACE_SECONDS = 0.5
 """Monty stops a slow hook itself, and names the line. This much later, its worker is killed."""
 
+# A hook is compiled once, and saved where it waits for its event: before any of its own code.
+_WAIT = "_mm_event = _mm_wait()\n"
 # The reply becomes JSON inside the worker, where the hook's limits bound that work too.
 _CALL = "\nimport json as _mm_json\n_mm_json.dumps(hook(_mm_json.loads(_mm_event)))"
 _FUTURE_IMPORT = re.compile(r"^from __future__ import [\w, ]+", re.MULTILINE)
@@ -50,24 +54,19 @@ class Interpreter:
     async def close(self) -> None:
         await self._workers.__aexit__(None, None, None)
 
-    async def check(self, code: PythonSource) -> None:
-        """Raise `ConfigError` unless the code compiles, defines `hook` and has all its imports."""
+    async def compile(self, code: PythonSource) -> bytes:
+        """Return what `run` takes. Raises `ConfigError` for bad syntax, imports or no `hook`."""
         imports = await asyncio.to_thread(_imports, code)
-        # Monty compiles all of a snippet before it runs any of it.
-        error = await self._try(f"raise SystemExit\n{_FUTURE_IMPORT.sub('', code.source)}")
-        if error and not isinstance(error.exception(), SystemExit):
-            line = max((frame.line - 1 for frame in error.traceback()), default=1)
-            raise ConfigError(f"{_locate(code, line)}: {error.display('msg')}")
-        for statement in imports:
-            if error := await self._try(ast.unparse(statement)):
-                raise ConfigError(
-                    f"{_locate(code, statement.lineno)}: {error.display('msg')}; python hooks have"
-                    " only a part of the standard library, and a command hook has all of it"
-                )
         if not _DEFINITION.search(code.source):
             raise ConfigError(f"{_locate(code, 1)}: a python hook needs `def hook(event):`")
+        try:
+            for statement in imports:
+                await self._check_import(statement, code)
+            return await self._compile(code)
+        except (MontyError, RuntimeError) as error:
+            raise ProcessError(f"could not be checked: {error}") from error
 
-    async def run(self, hook: Hook, stdin: bytes, cwd: str) -> Finished:
+    async def run(self, hook: Hook, compiled: bytes, stdin: bytes, cwd: str) -> Finished:
         """Call `hook(event)`, and return its reply as JSON. Raises `ProcessError`."""
         assert hook.python
         where = _locate_hook(hook.python)
@@ -84,13 +83,14 @@ class Interpreter:
                     self._workers.checkout(limits=limits) as session,
                     asyncio.timeout(hook.timeout + _GRACE_SECONDS),
                 ):
-                    reply = await session.feed_run(
-                        hook.python.source + _CALL,
-                        inputs={"_mm_event": stdin.decode(), "__name__": "hook"},
-                        print_callback=printed,
-                        mount=mounts,
-                        cwd="/",
+                    waiting = await session.load_snapshot(
+                        compiled, print_callback=printed, mount=mounts
                     )
+                    assert isinstance(waiting, AsyncFunctionSnapshot)
+                    step = await waiting.resume({"return_value": stdin.decode()})
+                    while not isinstance(step, MontyComplete):  # it stops at each file access
+                        step = await step.resume_auto()
+                    reply = step.output
         except TimeoutError:
             raise ProcessError(
                 f"{timed_out(hook.timeout)} at {where}", _tail(printed.output)
@@ -107,15 +107,27 @@ class Interpreter:
             )
         return Finished(0, b"" if reply == "null" else reply.encode(), _tail(printed.output), where)
 
-    async def _try(self, snippet: str) -> MontySyntaxError | MontyRuntimeError | None:
+    async def _check_import(self, statement: ast.stmt, code: PythonSource) -> None:
         try:
             async with self._workers.checkout() as session:
-                await session.feed_run(snippet)
+                await session.feed_run(ast.unparse(statement))
         except (MontySyntaxError, MontyRuntimeError) as error:
-            return error
-        except (MontyError, RuntimeError) as error:
-            raise ProcessError(f"could not be checked: {error}") from error
-        return None
+            raise ConfigError(
+                f"{_locate(code, statement.lineno)}: {error.display('msg')}; python hooks have"
+                " only a part of the standard library, and a command hook has all of it"
+            ) from None
+
+    async def _compile(self, code: PythonSource) -> bytes:
+        source = _WAIT + _FUTURE_IMPORT.sub("", code.source) + _CALL
+        limits = ResourceLimits(max_suspensions=_MAX_FILE_CALLS)
+        try:
+            async with self._workers.checkout(limits=limits) as session:
+                waiting = await session.feed_start(source, inputs={"__name__": "hook"}, cwd="/")
+                assert isinstance(waiting, AsyncFunctionSnapshot)
+                return waiting.dump()
+        except (MontySyntaxError, MontyRuntimeError) as error:
+            line = max((frame.line - 1 for frame in error.traceback()), default=1)
+            raise ConfigError(f"{_locate(code, line)}: {error.display('msg')}") from None
 
 
 def _imports(code: PythonSource) -> list[ast.Import | ast.ImportFrom]:
@@ -158,7 +170,7 @@ def _explain(hook: Hook, error: MontyRuntimeError, printed: str) -> ProcessError
     """Name the failure and its line. The message may quote a secret, so only the user gets it."""
     assert hook.python
     last_line = hook.python.source.count("\n") + 1
-    lines = [frame.line for frame in error.traceback() if frame.line <= last_line]
+    lines = [frame.line - 1 for frame in error.traceback() if 0 < frame.line - 1 <= last_line]
     where = _locate(hook.python, lines[-1]) if lines else _locate_hook(hook.python)
     match error.exception():
         case TimeoutError():

@@ -22,32 +22,36 @@ class PythonPool:
     def __init__(self) -> None:
         self._interpreter: Interpreter | None = None
         self._starting = asyncio.Lock()
-        self._checked: LruCache[PythonSource, bool] = LruCache(_REMEMBERED_SOURCES)
+        self._compiled: LruCache[PythonSource, bytes] = LruCache(_REMEMBERED_SOURCES)
         self._users = 0
         self._used = False
         self._idle_watch: asyncio.Task[None] | None = None
 
     async def prepare(self, hook: Hook) -> None:
         """Check a hook's syntax and imports. Raises `ConfigError`."""
-        assert hook.python
-        if self._checked.get(hook.python):
-            return
         try:
-            async with self._use() as interpreter:
-                await interpreter.check(hook.python)
+            await self._compile(hook)
         except ProcessError as error:
             raise ConfigError(f"{hook.origin}: the hook {error}") from error
-        self._checked.put(hook.python, True)
 
     async def run(self, hook: Hook, stdin: bytes, cwd: str) -> Finished:
         """Run a hook in a fresh interpreter. Raises `ProcessError`."""
+        compiled = await self._compile(hook)
         async with self._use() as interpreter:
-            return await interpreter.run(hook, stdin, cwd)
+            return await interpreter.run(hook, compiled, stdin, cwd)
 
     async def close(self) -> None:
         if self._idle_watch:
             self._idle_watch.cancel()
         await self._stop()
+
+    async def _compile(self, hook: Hook) -> bytes:
+        assert hook.python
+        if not (compiled := self._compiled.get(hook.python)):
+            async with self._use() as interpreter:
+                compiled = await interpreter.compile(hook.python)
+            self._compiled.put(hook.python, compiled)
+        return compiled
 
     @asynccontextmanager
     async def _use(self) -> AsyncIterator["Interpreter"]:
