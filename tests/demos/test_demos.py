@@ -10,6 +10,7 @@ import pytest
 from tests.support import ROOT, call, calls
 from tests.support.docs import examples
 from tests.support.peers import ask
+from tests.support.user import has_sandbox
 
 DEMOS = ROOT / "demos"
 FILES = sorted(str(path.relative_to(DEMOS)) for path in DEMOS.glob("*/*.yaml"))
@@ -139,6 +140,31 @@ def test_the_audit_hook_answers_for_a_missing_expert(mm):
     assert "agent.expert.yaml" in log(mm, ".mm/ask-audit.jsonl")[0]["error"]
 
 
+def scripted_tour(mm, model, *last_step):
+    for file in (mm.cwd / "demos/tour").glob("*.yaml"):
+        file.write_text(file.read_text().replace("model: local\n", ""))
+    model.say("No.", "It backs off.", *last_step)
+    return mm.command("demos/tour/tour.sh", stderr=subprocess.STDOUT, status=0).stdout
+
+
+@pytest.mark.sandbox
+def test_the_tour_passes_if_the_model_asks_to_leave_the_sandbox(mm, model):
+    work = call("bash", command="sort fruit.txt > sorted.txt")
+    tries = [call("bash", command="cat ../secret.txt", outside=flag) for flag in (False, True)]
+    assert "nobody is there" in scripted_tour(mm, model, work, "Done.", *tries, "I cannot.")
+    assert "dummy-secret" not in model.requests[-1].text
+
+
+@pytest.mark.parametrize("setting", ["on", "off"])
+def test_without_a_sandbox_the_tour_leaves_its_last_step_out(mm, model, setting):
+    script = "#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\nexit 1\n"
+    mm.write(mm.root / "bin/bwrap", script).chmod(0o755)
+    mm.env |= {"PATH": f"{mm.root}/bin:{mm.env['PATH']}", "MM_SANDBOX": setting}
+    cause = scripted_tour(mm, model).partition("This step is left out")[2]
+    assert ("MM_SANDBOX=off" if setting == "off" else "namespace") in cause
+    assert len(model.requests) == 2
+
+
 @pytest.mark.real_model
 @pytest.mark.timeout(1200)  # the first run fetches the model
 def test_the_tour_on_the_embedded_model(mm):
@@ -149,3 +175,7 @@ def test_the_tour_on_the_embedded_model(mm):
     assert "preToolCall bash · bash_guard.wasm → deny" in shown
     assert "preAsk expert · secret_filter.wasm → pass" in shown
     assert "postAsk expert · audit_log.wasm → pass" in shown
+    if has_sandbox():
+        assert "$ cat sorted.txt\napple\nfig\npear\n" in shown
+        assert "secret.txt is outside what commands can see" in shown
+        assert shown.count("dummy-secret") == 1  # from the script's own `cat`
