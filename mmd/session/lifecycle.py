@@ -148,6 +148,7 @@ def _release_processes(session: Session) -> None:
 def _release(session: Session) -> None:
     session.tree.open_sessions.discard(session)
     session.scope.close()
+    session.prefix = None  # its tools refer back to the session
     if session.opened_sandbox:
         session.opened_sandbox.close()
     _release_processes(session)
