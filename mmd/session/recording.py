@@ -34,21 +34,19 @@ async def recorded_turn(context: RunContext, callee: str = "") -> AsyncIterator[
         return
     undo, subject = session.services.undo, _Subject(session, callee)
     recording = session.tree.recording = Recording(undo, session.id, subject)
-    # A formatter there changes files when no call is running.
-    has_late_script = any(each.hook.command for each in matching(session.guards, "postGeneration"))
+    if any(guard.hook.command for guard in matching(session.guards, "postGeneration")):
+        recording.pauses.stop()  # a formatter there changes files when no call is running
     try:
         async with context.turn() as turn:
             subject.turn = turn
             if session.record.title and (news := undo.take_news(session.id)):
                 session.history.add(HookContext(news))
-            if has_late_script:
-                recording.pauses.stop()
             if _may_change_files(session):
                 recording.scan_soon()
             yield turn
     finally:
         session.tree.recording = None
-        await recording.finish(rescan=has_late_script)
+        await recording.finish()
 
 
 def recorded_call(session: Session, action: Action) -> AbstractAsyncContextManager[None]:

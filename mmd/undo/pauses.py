@@ -11,10 +11,10 @@ class Pauses:
     def __init__(self) -> None:
         self._edges = [time.time_ns()]
         """The start and the end of each pause, in turn. The last may have no end yet."""
-        self._is_stopped = False
+        self.is_stopped = False
 
     def begin(self) -> None:
-        if not self._is_stopped and len(self._edges) % 2 == 0:
+        if not self.is_stopped and len(self._edges) % 2 == 0:
             self._edges.append(time.time_ns())
 
     def end(self) -> None:
@@ -24,7 +24,7 @@ class Pauses:
     def stop(self) -> None:
         """Have no more pauses, since the question may change files at any time from now on."""
         self.end()
-        self._is_stopped = True
+        self.is_stopped = True
 
     def include(self, moment_ns: int, margin_ns: int) -> bool:
         """Return whether a moment lies in a pause, and at least the margin from its ends."""

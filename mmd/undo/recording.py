@@ -1,6 +1,7 @@
 """Records one question. A large project is scanned while the model thinks, so nobody waits."""
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable
@@ -89,7 +90,7 @@ class Recording:
             self._beat()
             if not self._running:
                 self.pauses.begin()
-                if self._is_slow and self._file:
+                if self._is_slow and self._file and not self.pauses.is_stopped:
                     self.scan_soon()
 
     def note_outside(self, what: str, subject: str) -> None:
@@ -100,16 +101,13 @@ class Recording:
         """Name a place where more may have changed. That alone is not worth a record."""
         _add_note(self.record.unseen, what, subject)
 
-    async def finish(self, *, rescan: bool) -> None:
-        """Complete the record. This goes on if it is cancelled.
-
-        `rescan` is whether the project may have changed since the last step.
-        """
+    async def finish(self) -> None:
+        """Complete the record. This goes on if it is cancelled."""
         self._schedule(0, None)
         if not self._opening:
             self._is_abandoned = True
             return
-        closed = self._service.submit(self._session, lambda: self._close(rescan))
+        closed = self._service.submit(self._session, self._close)
         if not self._begun:  # cancelled during the first scan, which nobody should wait for
             closed.cancel()
             return
@@ -162,21 +160,22 @@ class Recording:
             self._ahead = _Ahead(taken, time.monotonic(), begun)
             self._is_slow = self._ahead.taken - started > _SLOW_SCAN_SECONDS
 
-    def _reusable(self) -> bytes:
+    def _reusable(self, seconds: float) -> bytes:
         ahead = self._ahead
         if not (ahead and self._is_slow and ahead.steps == self._begun):
             return b""
-        return ahead.id if time.monotonic() - ahead.taken < FRESH_SECONDS else b""
+        return ahead.id if time.monotonic() - ahead.taken < seconds else b""
 
     def _open_file(self, project: Project) -> list[bytes]:
-        started, reuse = time.monotonic(), self._reusable()
+        started, reuse = time.monotonic(), self._reusable(FRESH_SECONDS)
         self._file, too_large = self._store.open(self._session, project, self.record, reuse)
         self._is_slow |= time.monotonic() - started > _SLOW_SCAN_SECONDS
         return too_large
 
-    def _close(self, rescan: bool) -> None:
+    def _close(self) -> None:
         if self._file and self._project:
-            reuse = self._reusable() if self._begun and not rescan else b""
+            # What has changed since the last step is not the question's, unless a job may run on.
+            reuse = self._reusable(math.inf) if self._begun and not self.pauses.is_stopped else b""
             self._store.close(self._file, self._project, self.record, reuse, self.pauses)
 
 
