@@ -80,7 +80,7 @@ class Chat:
     async def _take_lines(self, attach: bool) -> None:
         if attach:
             self._session.start("_mm/wait", {})
-            await self._follow_turn()
+            await self._follow_turn(is_timed=False)
         while not self._has_detached:
             line = await self._next_line()
             self._editor.print(entered(line))
@@ -152,11 +152,12 @@ class Chat:
         self._session.detach()
         self._has_detached = True
 
-    async def _follow_turn(self, *, is_own_command: bool = False) -> Json:
+    async def _follow_turn(self, *, is_own_command: bool = False, is_timed: bool = True) -> Json:
         from mmctl.terminal.live_turn import LiveTurn
         from mmctl.terminal.turn import TurnView
 
         view = TurnView(self._outputs, is_own_command=is_own_command)
+        view.is_timed = is_timed
         turn = LiveTurn(
             self._session, self._link, self._editor, view, self._is_command, self._run_now
         )

@@ -7,14 +7,14 @@ from mmctl.manage.output import dollars
 Json = dict[str, Any]
 
 
-def footer(seconds: float, usage: Json, meter: Json) -> list[str]:
+def footer(seconds: float | None, usage: Json, meter: Json) -> list[str]:
     """Return the footer's parts. `meter` is the turn's last `usage_update`."""
     if not (usage.get("inputTokens") or usage.get("outputTokens")):
         return []
     about = "~" if usage["estimated"] else ""
     cached = f" ({usage['cachedTokens']:,} cached)" if usage["cachedTokens"] else ""
     parts = [
-        elapsed(seconds, decimals=1),
+        *([] if seconds is None else [elapsed(seconds, decimals=1)]),
         f"{about}{usage['inputTokens']:,} tokens in{cached}",
         f"{about}{usage['outputTokens']:,} out",
     ]

@@ -67,6 +67,8 @@ class TurnView:
     def __init__(self, outputs: Outputs | None = None, *, is_own_command: bool = False) -> None:
         """Finished calls leave their output in `outputs`. `is_own_command` is for `!COMMAND`."""
         self.screen = Screen(1)
+        self.is_timed = True
+        """False for a turn that began before this client attached."""
         self._outputs = outputs
         self._is_own_command = is_own_command
         self._answer = MarkdownStream(self.screen)
@@ -153,7 +155,7 @@ class TurnView:
             self._say("– ", "Cancelled.", "yellow")
         elif result["error"]:
             self._say("✗ ", result["error"], "red")
-        seconds = time.monotonic() - self._started
+        seconds = time.monotonic() - self._started if self.is_timed else None
         if parts := footer(seconds, result.get("usage") or {}, self._meter):
             self._say("  ", " · ".join(parts), "dim")
         self.screen.gap()
@@ -187,12 +189,15 @@ class TurnView:
             return
         del self._calls[call_id]
         live = self._live_outputs.pop(call_id, LiveOutput())
-        if event.get("_meta", {}).get("mm", {}).get("outcome") == "dropped":
+        outcome, output = event.get("_meta", {}).get("mm", {}).get("outcome"), _output_of(event)
+        if outcome == "cancelled" and live.tail:  # Its last lines may tell why it hung.
+            output = f"{live.tail.rstrip()}\n{output}"
+        if outcome == "dropped":
             call.title += " (dropped for your message)"
             self.screen.add([self._title_row(_UNFINISHED_MARK, call)])
             return
         self.screen.add([self._title_row(_MARKS[status], call)])
-        self._show_result(call, _output_of(event), live, failed=status == "failed")
+        self._show_result(call, output, live, failed=status == "failed")
 
     def _show_result(self, call: _Call, output: str, live: LiveOutput, *, failed: bool) -> None:
         if call.diffs and not failed:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -130,6 +131,7 @@ class CallRun:
                 raise
             self._context.session.notify(str(refusal))
         except Superseded as error:
+            self._describe_dropped(prefix)
             await self._finish(Output("", str(error)), "dropped")
         except Declined as error:
             await self._finish(Output("", str(error)), "declined")
@@ -139,6 +141,19 @@ class CallRun:
             if self._announced and not self._ended:  # the turn was cancelled, or has failed
                 audit = self._audit("cancelled")
                 self._context.emit(CallEnded(self._id, True, "cancelled", audit=audit))
+
+    def _describe_dropped(self, prefix: RequestPrefix) -> None:
+        """Show the user which call their message stopped, even if it was never prepared."""
+        if not self._announced:
+            with suppress(MmError):
+                action = self._find_tool(prefix).plan(self._arguments())
+                self._view = CallView(action.title, action.kind)
+
+    def _arguments(self) -> Json:
+        try:
+            return msgspec.json.decode(self._call.arguments.strip() or "{}", type=Json)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ToolError(f"The arguments are not a JSON object: {error}.") from None
 
     def _find_tool(self, prefix: RequestPrefix) -> Tool:
         name = self._call.name
@@ -168,11 +183,7 @@ class CallRun:
 
     async def _run_pre_hooks(self, tool: Tool) -> tuple[Action, Verdict]:
         """Run `preToolCall`. The call is planned again whenever a hook has rewritten it."""
-        call = self._call
-        try:
-            arguments = msgspec.json.decode(call.arguments.strip() or "{}", type=Json)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise ToolError(f"The arguments are not a JSON object: {error}.") from None
+        call, arguments = self._call, self._arguments()
         described: Json = {"id": call.id, "name": call.name, "input": arguments}
         action = tool.plan(arguments)
 

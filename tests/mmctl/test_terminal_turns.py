@@ -33,7 +33,7 @@ def test_steering_is_shown_as_it_is_typed_and_obeyed(mm, model, window):
     assert model.requests[1].last == "don't touch utils.py"
     assert not (mm.cwd / "utils.py").exists()
     assert "↳" not in shown.text
-    assert re.search(r"– write.* \(dropped for your message\)", shown.text)
+    assert "– write utils.py (dropped for your message)" in shown.text
 
 
 def test_steering_that_a_hook_refuses_stops_waiting(mm, model, window):
@@ -63,6 +63,15 @@ def test_esc_cancels_and_gives_back_all_that_was_typed(mm, model, window):
     shown.child.send(" done\r")
     shown.see("Heard.")
     assert model.requests[1].last == "sent\nhalf done"
+
+
+def test_a_cancelled_command_keeps_its_last_lines(mm, model, window):
+    model.say(call("bash", command="echo $((6 * 7)); sleep 60"))
+    shown = window(mm.agent(yolo=True))
+    shown.ask("go")
+    shown.see("    42")
+    shown.child.send(ESC)
+    shown.see("    42\n    cancelled")
 
 
 def test_a_command_typed_during_a_turn_waits_for_its_end(mm, model, window):
