@@ -24,6 +24,7 @@ _START_PAUSES = (0, 0.01, 0.1, 0.5)
 
 
 def status(as_json: bool) -> int:
+    _require_outside_sandbox()
     state = _ask_daemon()
     private = [recorded_pid(path) for path in private_socket_paths(os.environ)]
     if as_json:
@@ -37,17 +38,25 @@ def status(as_json: bool) -> int:
 
 
 def start() -> None:
+    _require_outside_sandbox()
     connection = connect({}, Notices("mmctl").on_notification)
     show(f"mmd is running (pid {connection.call('_mm/status')['pid']})")
 
 
 def stop() -> None:
     """Stop the daemon and its private ones by signal, which every version obeys."""
+    _require_outside_sandbox()
     paths = [*filter(daemon_exists, [contract.socket_path()]), *private_socket_paths(os.environ)]
     for path in paths:
         with suppress(ProcessLookupError):
             _end(_lock_holder(path))
     show("mmd has stopped" if paths else "mmd is not running")
+
+
+def _require_outside_sandbox() -> None:
+    """There, the daemon's files are hidden, and it would seem not to run."""
+    if os.environ.get(contract.SANDBOXED_VARIABLE):
+        raise Failure("inside a sandbox, mmctl cannot manage the daemon", contract.BAD_USAGE)
 
 
 def _ask_daemon() -> "Json | None":

@@ -14,6 +14,8 @@ from mmclient.locks import try_lock
 from mmd.errors import MmError
 from mmd.service import systemd
 
+BACKLOG = 4096
+"""Not `socket.SOMAXCONN`, which is 128 in some builds of Python."""
 _PROBE_SECONDS = 5
 _RETRY_SECONDS = 0.002
 
@@ -58,7 +60,7 @@ class Address:
             platform.use_socket_path(listener.bind, self.path)
         except OSError as error:
             raise MmError(f"cannot listen on {self.path}: {error}") from error
-        listener.listen(socket.SOMAXCONN)
+        listener.listen(BACKLOG)
         self._leaving.callback(self._unlink, os.lstat(self.path))
         return listener
 

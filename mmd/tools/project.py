@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import Struct
 
 from mmclient.contract import config_dir
+from mmd.config.rules_in_force import RulesInForce
 from mmd.config.values import Agent
 from mmd.errors import ToolError
 from mmd.events import Emit, Notice
@@ -38,7 +39,9 @@ class Project(Struct, frozen=True):
     """What was left out, and why."""
 
 
-async def load_project(agent: Agent, env: ProcessEnv, *, is_top: bool) -> Project:
+async def load_project(
+    agent: Agent, env: ProcessEnv, rules: RulesInForce, *, is_top: bool
+) -> Project:
     """Read an agent's guides and skills. Without `projectContext` it gets only its own skills."""
     has_context = _has_context(agent, is_top)
     if not has_context and not agent.skills:
@@ -54,7 +57,7 @@ async def load_project(agent: Agent, env: ProcessEnv, *, is_top: bool) -> Projec
 
     def read() -> Project:
         problems: list[str] = []
-        paragraphs = [_read_guide(path, folders[0], problems.append) for path in guides]
+        paragraphs = [_read_guide(path, folders[0], rules, problems.append) for path in guides]
         skills = find_skills(sources, folders[0], problems.append)
         instructions = join(*paragraphs, _list_skills(skills, env.cwd))
         return Project(covered, instructions, skills, _as_notices(problems))
@@ -76,9 +79,10 @@ async def load_user_skills(agent: Agent, env: ProcessEnv) -> Mapping[str, Skill]
 class SubfolderGuides:
     """The guides that the system prompt lacks. Each is read when a file tool first goes there."""
 
-    def __init__(self, project: Project, emit: Emit) -> None:
+    def __init__(self, project: Project, rules: RulesInForce, emit: Emit) -> None:
         self._root = project.folders[0] if project.folders else None
         self._guides = dict.fromkeys(project.folders, "")
+        self._rules = rules
         self._emit = emit
 
     async def visit(self, path: str, was_told: Callable[[str], bool]) -> str:
@@ -96,7 +100,9 @@ class SubfolderGuides:
         if not (path := _find_guide(folder)):
             return ""
         problems: list[str] = []
-        guide = await asyncio.to_thread(_read_guide, path, root, problems.append, strict=True)
+        guide = await asyncio.to_thread(
+            _read_guide, path, root, self._rules, problems.append, strict=True
+        )
         for notice in _as_notices(problems):
             self._emit(Notice(notice))
         return guide
@@ -132,12 +138,16 @@ def _find_guide(folder: str) -> str | None:
     return next(filter(_exists, (f"{folder}/{name}" for name in GUIDE_NAMES)), None)
 
 
-def _read_guide(path: str, root: str, warn: Warn, *, strict: bool = False) -> str:
+def _read_guide(
+    path: str, root: str, rules: RulesInForce, warn: Warn, *, strict: bool = False
+) -> str:
     """Return a guide under a heading. A `strict` one may not be a link out of the project."""
     try:
         target = resolve_markdown(path, root)
         if strict and not is_within(root, target):
             raise ToolError("it is a link to a file outside the project")
+        if os.path.islink(path) and rules.refusal_to_read(target):  # a command may have made it
+            raise ToolError("it is a link to a file that a `deny` rule forbids reading")
         text = read_markdown(target, warn).strip()
         check_length(text)
     except ToolError as error:

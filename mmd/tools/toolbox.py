@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
+from mmd.config.rules_in_force import NONE_IN_FORCE, RulesInForce
 from mmd.config.values import Agent, McpServer
 from mmd.events import Emit, Notice
 from mmd.messages import Json, join
@@ -58,15 +59,16 @@ async def open_toolbox(
     hidden_variables: Collection[str],
     editor: Editor | None,
     emit: Emit,
+    rules: RulesInForce = NONE_IN_FORCE,
 ) -> Toolbox:
     """Open an agent's tools. A server that fails is a notice; an unset `${VAR}` is an error."""
-    project = await load_project(agent, env, is_top=is_top)
+    project = await load_project(agent, env, rules, is_top=is_top)
     for notice in project.notices:
         emit(Notice(notice))
     sandbox.expose(skill.source for skill in project.skills.values())
     environment = CommandEnvironment(env, hidden_variables, agent.pass_env)
     workspace = Workspace(env, sandbox, project, editor)
-    guides = SubfolderGuides(project, emit)
+    guides = SubfolderGuides(project, rules, emit)
     built_in: dict[str, Tool] = {
         "bash": Bash(sandbox, environment, emit),
         "read": Read(workspace, guides),

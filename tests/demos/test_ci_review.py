@@ -43,6 +43,7 @@ def test_the_verdict_decides(model, build, findings, verdict, status):
     assert (set(request.tools), "Always pass" in request.text) == ({"read", "bash"}, False)
 
 
+@pytest.mark.sandbox
 def test_the_reviewer_explores_and_can_change_nothing(mm, model, build):
     model.say(
         call("bash", command="git log --oneline | wc -l; grep -rl eval --include=*.py ."),

@@ -55,6 +55,14 @@ def test_start_status_and_stop(mm):
     mm.ctl("status", status=1)
 
 
+@pytest.mark.sandbox
+def test_inside_a_sandbox_the_daemon_is_not_said_to_be_gone(mm):
+    for command in ("status", "stop"):
+        done = mm.ctl("sandbox", mm.agent(), "--", "mmctl", command, status=2)
+        assert "cannot manage the daemon" in done.stdout + done.stderr
+    assert mm.pid
+
+
 def test_stop_never_signals_the_stranger_that_a_pid_file_names(mm):
     stranger = mm.spawn("sleep", "100")
     mm.ctl("start", status=0)

@@ -26,6 +26,7 @@ def run_the_tests(request):
     return json.dumps(PASSED) if request.contents("tool") else call("bash", command="make test")
 
 
+@pytest.mark.sandbox
 def test_by_hand_and_in_ci(mm, model):
     model.always(run_the_tests)
     follow(mm, PAGE)
