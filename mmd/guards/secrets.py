@@ -50,9 +50,10 @@ SHAPES = [
     ("A3T", r"A3T[A-Z0-9]{17}"),  # AWS
     ("A3-", r"A3-[A-Z0-9]{6}-[A-Z0-9-]{29,30}"),  # 1Password
     ("AKC", rf"AKC{ALNUM}{{10,}}"),  # Artifactory
+    ("AP", rf"AP[0-9]{ALNUM}{{8,}}"),  # Artifactory
     ("API-", r"API-[A-Z0-9]{26,}"),  # Octopus Deploy
-    ("AC", rf"AC{HEX}{{32}}"),  # Twilio
-    ("SK", r"SK[0-9a-fA-F]{32}"),  # Twilio
+    ("AC", r"AC[0-9a-z]{32}"),  # Twilio
+    ("SK", r"SK[0-9a-zA-F]{32}"),  # Twilio
     ("EAA", rf"EAA{URL_SAFE}{{37,}}"),  # Facebook, Square
     ("!", rf"00D{ALNUM}{{12}}![A-Za-z0-9._]{{80,}}"),  # Salesforce
     ("YC", rf"YC[A-Z]{URL_SAFE}{{37}}"),  # Yandex
@@ -78,21 +79,26 @@ SHAPES = [
     ("A" * 21, r"A{21}[A-Za-z0-9]{10,}%[A-Za-z0-9%]{30,}"),  # X
 ]
 
-VENDOR_TOKEN = rf"((?:[a-z][a-z0-9]{{1,11}}_){{1,4}})({URL_SAFE}{{24,}})"
+ESCAPE = r"\\[nrt]|%[0-9A-F]{2}|\[[0-9;]*m"
+"""A line end, a space or a colour, written so that it ends in a letter or a digit."""
+VENDOR_TOKEN = rf"(?:{ESCAPE})?((?:[a-z][a-z0-9]{{1,11}}_){{1,4}})({ALNUM}{URL_SAFE}{{23,}})"
 """The form that most vendors now use, such as `acme_api_…`, where the rest is random."""
 CREDENTIAL_WORDS = "api apikey key sec secret token pat oat live prod production".split()
 
 CONTEXTS = [
     # As above, but only the pattern's group is the secret.
     ("://", r"""://[^\x00- "'/@:]*:([^\x00- "'/]+)@[A-Za-z0-9\[$]"""),
-    ("://", rf"://({URL_SAFE}{{24,}}):?@"),
-    ("hooks.slack.com", r"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Za-z0-9+/]{20,})"),
+    ("://", rf"://({URL_SAFE}{{20,}}):?@"),
+    ("hooks.slack.com", r"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Za-z0-9+/_]{20,})"),
     ("/api/webhooks/", rf"/api/webhooks/[0-9]+/({URL_SAFE}{{40,}})"),
     ("/webhookb2/", r"/webhookb2/([A-Za-z0-9@/_-]{40,})"),
+    # A line of an env file, whose value may hold brackets and other signs.
+    ("PASS", r"""(?m)(?:^|\t)[A-Z0-9_]*PASS(?:WORD|WD)?=([^\x00- "'`$][^\x00- "'`]{5,})\r?$"""),
     ("sig=", r"[?&]sig=([A-Za-z0-9%+/=]{30,})"),
     ("CONTRIBSYS__COM", rf"""CONTRIBSYS__COM["' :=]+({HEX}{{8}}:{HEX}{{8}})"""),
     ("curl", r""" (?:-u ?|--user[ =])["']?[^\x00- "':]+:([^\x00- "']{3,})"""),
     ("mysql", r"""mysql[a-z]*(?: [^\x00- ]+){0,8}? -p["']?([^\x00- "']{3,})"""),
+    ("auth=(", r"""auth=\(["'][^"'\n]*["'], ?["']([^"'\n]{6,})"""),
     ("sshpass", r"""sshpass -p ?["']?([^\x00- "']{3,})"""),
     (" login ", r""" login(?: [^\x00- ]+){0,6}? -p ["']?([^\x00- "']{3,})"""),
     ("redis-cli", r"""redis-cli(?: [^\x00- ]+){0,8}? -a ["']?([^\x00- "']{3,})"""),
@@ -110,17 +116,20 @@ KEY_LINE = r"[A-Za-z0-9+/]{40,}=*"
 KEYWORD = (
     r"(?:pass(?:wd|word|phrase|code)?|pwd|_pw|psk|secret|token|key|auth|authorization|bearer"
     r"|creds|credentials?|_pat|salt)(?:[_.-][a-z0-9_.-]*|base|value|string|prod|[0-9]+)?"
+    r"|_api|_access|sessionid"
 )
 ASSIGNMENTS = (
     r"""[\x00- ,]*["']?value["']?[ \t]*[:=][ \t]*"""  # name: …, value: …
-    r"|(?:: ?&?str(?:ing)?| string)?[ \t]*(?:[:?.!=]*=>?|<-)[ \t]*"
-    r"|[ \t]*:(?: [|>]-?\r?\n)?[ \t]*"
+    r"|(?:: ?&?str(?:ing)?|: optional\[str\]| string|\[\])?[ \t]*(?:[:?.!=+]*=>?|<-)[ \t]*"
+    r"| (?:\|\|?|\?\?) "  # a default value, or a table's next cell
+    r"|[ \t]*:(?:\*\*| [|>]-?\r?\n)?[ \t]*"
     r"""|(?: [a-z:]+="[^"<>]*")?>[\x00- ]*(?:<!\[cdata\[)?"""  # <name>…
     r"|</[a-z]+>[\x00- ]*<(?:string|value)>"  # <key>name</key><string>…
 )
+NO_ASSIGNMENTS = ("", ",", "(", "is", "|", "||", "??")
 QUOTE = r"""\\?["'`]"""
 LABEL = (
-    rf"({KEYWORD})(?:{QUOTE}\]?)?({ASSIGNMENTS}|, ?|\(| is | +)"
+    rf"({KEYWORD})(?:{QUOTE}\]?)?({ASSIGNMENTS}|, ?|\(| is |[ \t]+)"
     rf"([bru@]?{QUOTE})?(?:basic |bot |ssws )?"
 )
 
@@ -173,8 +182,9 @@ def mask(text: str) -> str:
         return text
     # A match's offset takes linear time to find in a text that is not ASCII.
     plain = text if text.isascii() else text.encode("ascii", "replace").decode()
-    finders = (find_private_keys, find_tokens, find_vendor_tokens, find_in_context, find_labelled)
-    spans = [span for find in finders for span in find(plain)]
+    spans = find_private_keys(plain) + find_kubernetes_secrets(plain)
+    spans += find_tokens(plain) + find_vendor_tokens(plain)
+    spans += find_in_context(plain) + find_labelled(plain)
     parts = []
     done = 0
     for start, end in sorted(spans):
@@ -207,6 +217,23 @@ def find_private_keys(text: str) -> list[Span]:
     return spans
 
 
+def find_kubernetes_secrets(text: str) -> list[Span]:
+    """Find every value under the `data` of a Secret, whatever its name."""
+    if "kind: Secret" not in text:
+        return []
+    spans = []
+    start = 0
+    for document in text.split("\n---"):
+        if re.search(r"(?m)^kind: Secret\r?$", document):
+            for data in re.finditer(r"(?m)^(?:data|stringData):\r?\n(?: [^\n]*\n?)+", document):
+                at = start + data.start()
+                for value in re.finditer(r""": ["']?([^\x00- "']{4,})""", data[0]):
+                    if not is_placeholder(value[1]):
+                        spans.append((at + value.start(1), at + value.end(1)))
+        start += len(document) + len("\n---")
+    return spans
+
+
 def find_tokens(text: str) -> list[Span]:
     """Find the secrets that have a known form."""
     candidates = " ".join(re.findall(r"[A-Za-z0-9_+/=.~:|%!-]{13,}", text))
@@ -233,22 +260,23 @@ def find_vendor_tokens(text: str) -> list[Span]:
     for found in re.finditer(VENDOR_TOKEN, text):
         prefix, rest = found.groups()
         says_so = any(word in CREDENTIAL_WORDS for word in prefix.split("_"))
-        if (says_so or len(rest) >= 32) and is_noise(rest) and starts_word(text, found.start()):
-            spans.append(found.span())
+        if (says_so or len(rest) >= 32) and is_noise(rest) and starts_word(text, found.start(1)):
+            spans.append((found.start(1), found.end()))
     return spans
 
 
 def is_noise(value: str) -> bool:
-    """Return whether capitals, small letters and digits take turns more often than in any name."""
-    turns = len(re.findall("[a-z][A-Z0-9]|[0-9][A-Z]|[A-Z][0-9]", value[:GLANCE]))
-    is_mixed = value not in (value.lower(), value.upper())
-    return is_mixed and turns * 5 >= len(value[:GLANCE]) and not is_words(value)
+    """Return whether a value mixes capitals and small letters, and is not mostly words."""
+    if value in (value.lower(), value.upper()):
+        return False
+    start = value[:GLANCE]
+    words = re.findall("[A-Z][a-z]{2,}|[_-](?:[a-z]{3,}|[A-Z]{3,})|^[a-z]{3,}", start)
+    return len("".join(words)) < 0.6 * len(start) and not is_words(start)
 
 
 def starts_word(text: str, start: int) -> bool:
-    """Return whether a word starts here. One may follow an escape or a colour directly."""
     before = text[max(start - 8, 0) : start]
-    return not before[-1:].isalnum() or bool(re.search(r"(?:\\[nrt]|%..|\[[0-9;]*m)$", before))
+    return not before[-1:].isalnum() or bool(re.search(f"(?i:{ESCAPE})$", before))
 
 
 def find_in_context(text: str) -> list[Span]:
@@ -269,7 +297,7 @@ def find_labelled(text: str) -> list[Span]:
     for label in re.finditer(LABEL, text.lower()):
         start = label.end()
         _, separator, quote = label.groups()
-        is_argument = separator in (",", ", ", "(")
+        is_argument = separator in (", ", "(")
         if start < done or (is_argument and not quote):
             continue
         value = read_value(text[start : start + GLANCE], quote)
@@ -304,7 +332,7 @@ def read_value(text: str, quote: str | None) -> str:
 def is_secret(name: str, separator: str, value: str, quoted: bool, after: str) -> bool:
     """Judge a labelled value. The surer the label, the less the value must look like a secret."""
     sign = separator.strip()
-    assigned = sign not in ("", ",", "(", "is") or name[:2] == "--" or name.lower() == "bearer"
+    assigned = sign not in NO_ASSIGNMENTS or name[:2] == "--" or name.lower() == "bearer"
     if not assigned and len(value) < 16:
         return False
     words = [word.lower() for word in re.findall("[A-Z]+[a-z]*|[a-z]+", name)]

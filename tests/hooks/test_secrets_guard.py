@@ -91,6 +91,17 @@ LABELLED = r"""
     user.setPassword("§")
     connect(host="db", passwd="§")
     if password == "§":
+    vendor_api = "§"
+    get(url, auth=("me", "§"))
+    char api_key[] = "§";
+    api_key: Optional[str] = "§"
+    process.env.API_KEY || "§"
+    VENDOR_TOKEN += "§"
+    vendor_token,§,2
+    | api_key | § |
+    **API key:** §
+    Cookie: sessionid=§
+    data:⏎  a: open⏎---⏎data:⏎  database: §⏎kind: Secret
     tool --api-key § --verbose
     tool --password=§
     mysql -u root -p§ shop
@@ -111,6 +122,7 @@ LABELLED = r"""
 """
 WEAK = [
     ("DB_PASSWORD=§", "letmein"),
+    ("A=1\nDB_PASSWORD=§\r\nB=2", "ab(c]9;x>z"),
     ("password: §", "changeme"),
     ("password = §", "hunter2"),
     ('"password": "§"', "correct horse battery staple"),
@@ -254,11 +266,11 @@ def test_the_guard_passes_its_own_cases(mm):
 
 def test_no_model_and_no_store_gets_a_secret(mm, model):
     typed, printed, written, answered = (make("ghp_{a36}", seed) for seed in range(4))
-    mm.write("notes.txt", printed)
+    mm.write("notes.txt", printed[::-1])  # undo keeps a copy of the project's files
     mm.agent("expert")
     callees = {"expert": {"path": "expert.yaml"}}
     agent = mm.agent(include=["mm:secrets"], yolo=True, mmConfigs=callees)
-    model.say(call("bash", command="cat notes.txt"), ask("expert", written), "Done.")
+    model.say(call("bash", command="rev notes.txt"), ask("expert", written), "Done.")
     model.say(answered, to="expert")
     mm.run(agent, "-p", f"Try {typed}", status=0)
     assert [request.last for request in model.requests] == ["Try [masked]"] + ["[masked]"] * 3
