@@ -11,6 +11,10 @@ import re
 from typing import Any
 
 MASK = "[masked]"
+WOULD_OVERWRITE = (
+    f"{MASK} stands for a secret that is hidden from you, and writing it back would destroy that"
+    " secret. Use edit, on the text around it"
+)
 Span = tuple[int, int]
 
 # Tokens that are known by their form.
@@ -165,7 +169,10 @@ MAX_VALUE = 20_000
 
 
 def hook(event: dict[str, Any]) -> dict[str, str]:
-    """Return the texts of the event that hold a secret, masked."""
+    """Return the texts of the event that hold a secret, masked. Refuse to write a mask back."""
+    if event["event"] == "preToolCall":
+        has_mask = MASK in str(event["tool"]["input"].get("content"))
+        return {"action": "deny", "reason": WOULD_OVERWRITE} if has_mask else {}
     texts = event["ask"] if event["event"] == "preAsk" else event
     reply = {}
     for name in ("prompt", "transcript", "output", "answer"):

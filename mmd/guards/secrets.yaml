@@ -2,6 +2,8 @@
 hooks:
   preGeneration:
     - &mask {name: "mm:secrets", python: secrets.py}
+  preToolCall:
+    - {name: "mm:secrets", python: secrets.py, matcher: ^write$}
   postToolCall:
     - *mask
   preAsk:
@@ -53,6 +55,14 @@ hookTests:
   - name: leaves references and placeholders alone
     event: postToolCall
     input: {tool: *cat, output: "API_KEY=${API_KEY} password: <your password> PWD=/home/me"}
+    expect: {outcome: pass}
+  - name: refuses to write a mask over the secret that it hides
+    event: preToolCall
+    input: {tool: {name: write, input: {path: app.ini, content: "port=1\npassword=[masked]\n"}}}
+    expect: {outcome: deny}
+  - name: lets other files be written
+    event: preToolCall
+    input: {tool: {name: write, input: {path: app.ini, content: "port=1\n"}}}
     expect: {outcome: pass}
   - name: masks a relay's question and conversation
     event: preAsk

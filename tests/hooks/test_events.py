@@ -168,9 +168,8 @@ def test_on_error_continue_skips_a_failed_hook(mm, model):
 
 @pytest.mark.parametrize("command", ["exit 1", "cat", """echo '{"output":"clean"}'"""])
 def test_output_that_a_filter_failed_on_or_replaced_goes_nowhere(mm, model, command):
-    mm.write("file", "hunter2")
     client = mm.connect(guarded(mm, {"command": command}, event="postToolCall"), events=True)
-    model.say(call("bash", command="cat file"), "Done.")
+    model.say(call("bash", command="echo hunter$((1+1))"), "Done.")
     client.prompt(client.new_session(), "go")
     assert ("clean" if "clean" in command else "withheld") in model.requests[1].last
     assert "hunter2" not in model.requests[1].text + json.dumps(client.received)

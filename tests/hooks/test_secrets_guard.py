@@ -261,7 +261,7 @@ def test_any_text_keeps_all_but_what_is_masked(mask, text):
 
 def test_the_guard_passes_its_own_cases(mm):
     done = mm.ctl("hook", "test", mm.agent(include=["mm:secrets"]), status=0)
-    assert "11 passed" in done.stdout
+    assert "13 passed" in done.stdout
 
 
 def test_no_model_and_no_store_gets_a_secret(mm, model):
