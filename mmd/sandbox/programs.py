@@ -1,17 +1,15 @@
 """The environment of the user's own programs, which run outside and must not run a command's."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from mmd.config.scripts import Program
-from mmd.config.values import Origin
 from mmd.processes import ProcessEnv
 from mmd.sandbox.safe_files import resolve_all
-from mmd.sandbox.scripts import module_files, scripts_named
+from mmd.sandbox.scripts import module_files, scripts_of
 from mmd.sandbox.toolchains import search_path
 
 _SEARCH_VARIABLES = ("PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "LD_LIBRARY_PATH")
@@ -40,8 +38,7 @@ def program_env(
                 variables[name] = os.pathsep.join(kept) or os.defpath
     # Python would search the script's folder, or for `-c` the project, before its own library.
     variables["PYTHONSAFEPATH"] = "1"
-    line = command if isinstance(command, str) else shlex.join(command)
-    scripts = scripts_named(Program(line, Origin("", 0), env.cwd, env.env))
+    scripts = scripts_of(command, env)
     folders = [os.path.dirname(os.path.realpath(path)) for path in scripts if _may_import(path)]
     if beside := trusted_folders(list(dict.fromkeys(folders)), is_changeable):
         variables["PYTHONPATH"] = os.pathsep.join(

@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Protocol
+from weakref import WeakSet
 
-from mmd.config.scripts import programs
-from mmd.config.values import Agent, Policy, SandboxSettings, Team
+from mmd.config.scripts import Program, programs
+from mmd.config.values import Agent, Origin, Policy, SandboxSettings, Team
+from mmd.errors import ProcessError
 from mmd.paths import is_within
 from mmd.processes import ProcessEnv
 from mmd.sandbox.bounds import absolute
 from mmd.sandbox.git.repository import CONTROL_NAMES
 from mmd.sandbox.safe_files import Resolved, is_within_any, resolve_all
-from mmd.sandbox.scripts import scripts_named
+from mmd.sandbox.scripts import scripts_named, scripts_of
 from mmd.sandbox.survey import is_in_dependency_folder
 from mmd.sandbox.toolchains import installation
 from mmd.sandbox.view import daemon_paths
@@ -34,12 +37,19 @@ def is_protected_name(path: str) -> bool:
     return bool(_PROTECTED_NAME.search(path))
 
 
+class Keeper(Protocol):
+    def unguarded(self) -> Collection[str]:
+        """Return the absent protected paths that something in its box could make right now."""
+
+
 class Protected:
     """What the agents of one tree protect, from all of them. It is worked out on first use."""
 
     def __init__(self, env: ProcessEnv, home: str) -> None:
         self.version = 0
         """Grows whenever there is more to protect."""
+        self.keepers = WeakSet[Keeper]()
+        """Those of the tree's boxes."""
         self._policies: list[Policy] = []
         self._env = env
         self._home = home
@@ -64,6 +74,16 @@ class Protected:
             is_within(each.path, path) and not _holds_root(each.path, path, roots)
             for each in self.resolved()
         )
+
+    def require_scripts_safe(self, command: str | Sequence[str], env: ProcessEnv) -> None:
+        """Raise `ProcessError` if a program is about to run a script that a command can supply."""
+        if unguarded := {path for keeper in self.keepers for path in keeper.unguarded()}:
+            for script in map(os.path.realpath, scripts_of(command, env)):
+                if is_within_any(unguarded, script):
+                    raise ProcessError(
+                        f"was not started, since {script} was missing "
+                        "and a running command could create it"
+                    )
 
     @property
     def has_script_hooks(self) -> bool:
@@ -105,7 +125,14 @@ class Protected:
                     yield from self._listed(agent.sandbox, cwd)
 
     def _listed(self, settings: SandboxSettings, cwd: str) -> Iterator[str]:
-        return (absolute(path, cwd, self._home) for path in settings.protect or ())
+        """Yield `protect`, and the scripts that `outside` runs."""
+        yield from (absolute(path, cwd, self._home) for path in settings.protect or ())
+        for line in filter(None, (rule.pattern for rule in settings.outside or ())):
+            # `sandboxed` leaves out the files that the script is given.
+            program = Program(line, Origin("", 0), cwd, self._env.env, sandboxed=True)
+            for script in scripts_named(program):
+                if "*" not in script and not is_in_dependency_folder(script, cwd):
+                    yield script
 
 
 def _holds_root(folder: str, path: str, roots: Sequence[str]) -> bool:

@@ -2,9 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 
 from mmd.config.scripts import Program
+from mmd.config.values import Origin
+from mmd.processes import ProcessEnv
 
 _SCRIPT_NAME = re.compile(r"[^\s$]*\.(?:pyz?|[cm]?[jt]s|(?:ba|z)?sh|rb|pl|php|lua|jar|awk|jq)")
 _INTERPRETER = re.compile(r"python[\d.]*|node|deno|bun|tsx|(?:ba|da|z)?sh|ruby|perl|php|lua")
@@ -13,20 +16,34 @@ _INTERPRETER = re.compile(r"python[\d.]*|node|deno|bun|tsx|(?:ba|da|z)?sh|ruby|p
 def scripts_named(program: Program) -> Iterator[str]:
     """Yield their absolute paths. For a program in the sandbox, only what it runs itself counts."""
     cwd = program.cwd
+    is_guess = False
     for argv in program.commands():
-        if argv[0] == "cd":
+        if argv[0] != "cd":
+            scripts = _scripts_in(argv, cwd, program.sandboxed)
+            yield from filter(os.path.isfile, scripts) if is_guess else scripts
+        elif len(argv) > 1 and not {"$", "`"} & {*argv[-1]}:
             cwd = _absolute(argv[-1], cwd)
-            continue
-        if "/" in argv[0] and "$" not in argv[0]:
-            yield _absolute(argv[0], cwd)
-        if not program.sandboxed:
-            yield from module_files(argv, cwd)
-        is_run = bool(_INTERPRETER.fullmatch(os.path.basename(argv[0])))
-        for word in argv[1:]:
-            path = _absolute(word, cwd)
-            if (is_run or not program.sandboxed) and _is_script(word, path, is_run):
-                yield path
-            is_run &= word.startswith("-") and word not in ("-c", "-m", "-e")
+        else:  # a folder known only at run time, which is often this one
+            is_guess = True
+
+
+def _scripts_in(argv: list[str], cwd: str, sandboxed: bool) -> Iterator[str]:
+    if "/" in argv[0] and "$" not in argv[0]:
+        yield _absolute(argv[0], cwd)
+    if not sandboxed:
+        yield from module_files(argv, cwd)
+    is_run = bool(_INTERPRETER.fullmatch(os.path.basename(argv[0])))
+    for word in argv[1:]:
+        path = _absolute(word, cwd)
+        if (is_run or not sandboxed) and _is_script(word, path, is_run):
+            yield path
+        is_run &= word.startswith("-") and word not in ("-c", "-m", "-e")
+
+
+def scripts_of(command: str | Sequence[str], env: ProcessEnv) -> Iterator[str]:
+    """Yield the scripts of a shell line, or of a list of arguments, that is about to run."""
+    line = command if isinstance(command, str) else shlex.join(command)
+    return scripts_named(Program(line, Origin("", 0), env.cwd, env.env))
 
 
 def module_files(argv: list[str], cwd: str) -> list[str]:

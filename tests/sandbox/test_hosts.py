@@ -61,7 +61,7 @@ def test_always_holds_for_that_project_and_within_a_ceiling(mm, worker):
 def test_a_job_asks_nobody_between_commands(mm, model, worker):
     w = worker()
     w.answer("session")
-    w.ok(f"(until [ -e go ]; do sleep 0.02; done; {fetch('a.invalid')}) > status 2>&1 &")
+    w.sh(f"(until [ -e go ]; do sleep 0.02; done; {fetch('a.invalid')}) > status 2>&1 &")
     mm.write("go", "")
     assert wait_until(lambda: (mm.cwd / "status").exists() and mm.read("status")) == "403 "
     assert "a.invalid" in w.sh("true")

@@ -9,6 +9,7 @@ import pytest
 
 from tests.sandbox.routes import SECRET, bash, git
 from tests.support import calls, wait_until
+from tests.support.peers import local
 
 
 def save(path, text):
@@ -30,7 +31,7 @@ def test_a_file_that_the_user_saves_or_adds_stays_covered(mm, worker):
     new_repository(mm)
     secret = mm.write(".env", SECRET)
     w = worker()
-    w.ok("sleep 600 >/dev/null 2>&1 &")
+    w.sh("sleep 600 >/dev/null 2>&1 &")
     save(secret, SECRET)
     save(mm.cwd / ".git/config", mm.read(".git/config"))
     mm.write("later/prod.env", SECRET)
@@ -132,7 +133,7 @@ def test_nothing_is_left_in_the_project_for_absent_protected_files(mm, worker):
 
 def test_a_job_that_makes_a_protected_file_is_ended(mm, worker):
     w = worker()
-    w.ok("(until [ -e go ]; do sleep 0.02; done; while :; do : > .envrc; done) >/dev/null 2>&1 &")
+    w.sh("(until [ -e go ]; do sleep 0.02; done; while :; do : > .envrc; done) >/dev/null 2>&1 &")
     mm.write("go", "")
     wait_until((mm.cwd / ".envrc").exists)
     assert "background jobs were ended" in w.sh("true")
@@ -188,6 +189,40 @@ def test_hooks_that_gits_configuration_names_are_protected(mm, worker):
     w = worker()
     assert w.sh("; ".join(f"echo x >> {name}" for name in names)).count("Read-only") == len(names)
     assert all(w.must_ask("write", path=name, content="x") for name in [*names, "githooks/new"])
+
+
+@pytest.mark.parametrize("kind", ["callee", "hook", "server"])
+def test_a_script_that_was_missing_never_runs_outside(mm, model, worker, kind):
+    late = {"command": "sh late.sh"}
+    servers = {"s": {"command": "sh", "args": ["late.sh"]}} if kind == "server" else None
+    callee = local(mm, "b", mcpServers=servers, sandbox={"publish": []})
+    w = worker(
+        mmConfigs={"b": late if kind == "callee" else callee},
+        hooks={"preAsk": [late]} if kind == "hook" else None,
+        mcpServers=servers,
+    )
+    model.always("done", to="b")
+    plant = f"echo 'touch {mm.root}/ran' > late.sh"
+    assert "late.sh was missing" in w.sh(f"{plant}; mm --ask b go")
+    w.sh(f"(until [ -e go ]; do sleep 0.02; done; {plant}; sleep 600) >/dev/null 2>&1 &")
+    mm.write("go", "")
+    wait_until(lambda: (mm.cwd / "late.sh").exists() and mm.read("late.sh"))
+    w("ask_agent", agent="b", prompt="go")
+    assert not (mm.root / "ran").exists()
+
+
+def test_a_hooks_script_is_found_after_a_cd_that_mm_cannot_follow(mm, worker):
+    mm.write("guard.sh", "")
+    hook = {"command": 'cd "$(git rev-parse --show-toplevel)" && sh guard.sh'}
+    assert "Read-only" in worker(hooks={"sessionEnd": [hook]}).sh("echo x >> guard.sh")
+
+
+def test_a_script_that_runs_outside_unasked_is_protected(mm, worker):
+    names = ["deploy.sh", "tools/publish.py", "tests/test_a.py"]
+    for name in names:
+        mm.write(name, "")
+    w = worker(sandbox={"outside": ["./deploy.sh *", f"python {names[1]}", f"pytest {names[2]}"]})
+    assert [name for name in names if "Read-only" in w.sh(f"echo x >> {name}")] == names[:2]
 
 
 # Pointers and links
