@@ -37,8 +37,9 @@ def export(lab):
     collector = lab.spawn(sys.executable, "-c", _COLLECTOR, **PIPES)
     silent = lab.enter_context(socket.create_server(("127.0.0.1", 0)))
     ports = {"working": int(collector.stdout.readline()), "silent": silent.getsockname()[1]}
+    patient = {"OTEL_EXPORTER_OTLP_TIMEOUT": "3600000"}  # its notice would be part of an answer
     daemons = {
-        name: Daemon(lab, OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{port}")
+        name: Daemon(lab, OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{port}", **patient)
         for name, port in ports.items()
     }
     plain = Daemon(lab)
