@@ -17,6 +17,7 @@ from mmd.rpc import params
 from mmd.rpc.connection import Connection
 from mmd.rpc.management import Management
 from mmd.rpc.methods import Params
+from mmd.rpc.sandbox import SandboxMethods
 from mmd.rpc.sessions import SessionMethods
 from mmd.sandbox import Shared
 
@@ -89,7 +90,9 @@ class InnerSocket:
         connection = _InnerConnection(reader, writer, self._stopping, lambda _: False, False)
         sessions = _InnerSessions(self._manager, connection, self._box)
         management = Management(self._manager, connection, self._stopping, 0)
-        connection.offer(dict.fromkeys([*sessions.methods, *management.methods], (Params, _refuse)))
+        sandbox = SandboxMethods(self._manager.services, connection)
+        known = [*sessions.methods, *management.methods, *sandbox.methods]
+        connection.offer(dict.fromkeys(known, (Params, _refuse)))
         connection.offer({name: sessions.methods[name] for name in _SERVED})
         self._connections.add(connection)
         try:

@@ -79,7 +79,7 @@ class SecretFiles:
         is_candidate = named_so or is_secret_name(path) or os.fsencode(path) in ledger.secret
         return is_candidate and path not in self._bounds.read and self._judge(path, ledger)
 
-    def select(self, candidates: Iterable[str], denied: Sequence[str] = ()) -> list[str]:
+    def select(self, candidates: Iterable[str], denied: Sequence[str]) -> list[str]:
         """Return what to hide, given the search's secret names and denied paths, and record it."""
         before = self._load()
         paths = {*map(os.path.realpath, candidates), *map(os.fsdecode, before.secret)}

@@ -92,11 +92,12 @@ def test_it_cannot_read_other_sessions_or_manage_the_daemon(mm, model, worker):
     daemon = mm.pid
     w = worker()
     lines = ["mmctl sessions", f"mmctl show {other}", f"mmctl trace {other}", f"mmctl rm {other}"]
-    lines += [f"mmctl undo {other}", "mmctl sandbox -- true", "mm -c -p go"]
-    lines += [f"mm --resume {other} -p go", f"mm --attach {other}", "mm --detach -p go"]
+    lines += [f"mmctl undo {other}", "mmctl sandbox -- true", "mmctl stop", "mm -c -p go"]
+    lines += [f"mm --resume {other} -p go", f"mm --attach {other}"]
     result = w.sh("\n".join(f"{line} && echo worked: {line}" for line in lines))
-    assert "worked" not in result and SECRET not in result and "Traceback" not in result
-    w.sh("mmctl stop")
+    assert "worked" not in result and SECRET not in result
+    assert result.count("inside a sandbox") == len(lines)
+    assert "cannot detach" in w.sh("mm --detach -p go")
     assert mm.pid == daemon and SECRET in mm.ctl("show", other, status=0).stdout
 
 

@@ -29,7 +29,9 @@ def leaks(mm, requests=(), **texts):
     for command in ("trace", "sessions", "status"):
         texts[command] = mm.ctl(command, "--json").stdout
     found = {place for place, text in texts.items() if any(half in str(text) for half in HALVES)}
-    return found | {"disk" for half in HALVES if mm.stored(half.encode())}
+    files = [file for half in HALVES for file in mm.stored(half.encode())]
+    # Undo keeps copies of the project's own files, in which some tests put the secret.
+    return found | {"disk" for file in files if file.name != "copies.db"}
 
 
 def keyed(model, name, variable):

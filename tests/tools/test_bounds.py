@@ -8,17 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.sandbox.routes import git
 from tests.support import call, is_running, wait_until
 from tests.support.bounds import odd_server
 from tests.support.tool_user import ToolUser
 from tests.support.user import ROOT
 
+pytestmark = pytest.mark.sandbox
+
 SKILL = "---\nname: {}\ndescription: Does things.\n---\nThe body.\n"
-
-
-def git(mm, *arguments, cwd=None):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    mm.command("git", *identity, *arguments, cwd=cwd or mm.cwd, status=0)
 
 
 def session(mm, model, env=None, **keys):
