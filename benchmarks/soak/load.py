@@ -172,6 +172,7 @@ class _User:
         self._client = self._connect()
 
     def _come_back(self):
+        self._client.call("_mm/status")  # a turn that never started would leave nothing to resume
         self._reconnect()
         self._client.call("session/resume", sessionId=self._session, cwd=str(self._cwd))
 
