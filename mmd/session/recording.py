@@ -34,14 +34,12 @@ async def recorded_turn(context: RunContext, callee: str = "") -> AsyncIterator[
         return
     undo, subject = session.services.undo, _Subject(session, callee)
     recording = session.tree.recording = Recording(undo, session.id, subject)
-    if any(guard.hook.command for guard in matching(session.guards, "postGeneration")):
-        recording.pauses.stop()  # a formatter there changes files when no call is running
     try:
         async with context.turn() as turn:
             subject.turn = turn
             if session.record.title and (news := undo.take_news(session.id)):
                 session.history.add(HookContext(news))
-            if _may_change_files(session):
+            if not recording.is_small and _may_change_files(session):
                 recording.scan_soon()
             yield turn
     finally:
@@ -112,7 +110,11 @@ class _Subject:
     def __init__(self, session: Session, callee: str) -> None:
         self._session = session
         self._callee = callee
+        self.root = session.sandbox.project
         self.notify = session.notify_once
+
+    def has_late_hooks(self) -> bool:
+        return any(guard.hook.command for guard in matching(self._session.guards, "postGeneration"))
 
     def question(self) -> str:
         """Return it as the hooks left it."""
@@ -120,7 +122,7 @@ class _Subject:
 
     def project(self) -> Project:
         sandbox = self._session.sandbox
-        if (root := sandbox.project) is None:
+        if (root := self.root) is None:
             raise MmError("a home folder is no project")
         own = (relative_to(root, folder) for folder in _own_folders())
         return Project(

@@ -18,8 +18,7 @@ from mmd.undo.scan import MAX_COPIED_BYTES, Project, Stopped
 from mmd.undo.service import UndoService
 
 FRESH_SECONDS = 2
-"""For how long a slow scan stands for the project's state. A quick one is always done again."""
-_SLOW_SCAN_SECONDS = 0.03
+"""For how long a scan stands for a large project's state. A small one is always scanned again."""
 _THINKING_SECONDS = 0.02
 _HEARTBEAT_SECONDS = 1
 _MAX_NAMED = 3
@@ -29,8 +28,13 @@ _MAX_NOTES = 100
 class Subject(Protocol):
     """What a recording needs to know of its session."""
 
+    root: str | None
+
     def project(self) -> Project:
         """Return the project to record. Raise `MmError` if there is none."""
+
+    def has_late_hooks(self) -> bool:
+        """Return whether hooks may change files when no call is running."""
 
     def question(self) -> str: ...
 
@@ -58,11 +62,15 @@ class Recording:
         self._opening: asyncio.Task[None] | None = None
         self._file: RecordFile | None = None
         self._ahead: _Ahead | None = None
-        self._is_slow = False
         self._is_abandoned = False
         self._begun = 0
         self._running = 0
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the project is known to need no scan ahead."""
+        return self._subject.root in self._store.small_projects
 
     def scan_soon(self) -> None:
         """Have the project scanned, unless the model answers almost at once."""
@@ -90,7 +98,7 @@ class Recording:
             self._beat()
             if not self._running:
                 self.pauses.begin()
-                if self._is_slow and self._file and not self.pauses.is_stopped:
+                if self._file and not (self.is_small or self.pauses.is_stopped):
                     self.scan_soon()
 
     def note_outside(self, what: str, subject: str) -> None:
@@ -118,6 +126,8 @@ class Recording:
         self._service.sweep_if_due()
 
     async def _open(self) -> None:
+        if self._subject.has_late_hooks():
+            self.pauses.stop()
         try:
             project = self._project = self._project or self._subject.project()
             self.record.root = project.root
@@ -142,11 +152,16 @@ class Recording:
             self._schedule(_HEARTBEAT_SECONDS, self._beat if self._running else None)
 
     def _scan_ahead(self) -> None:
-        with suppress(MmError):
-            project = self._project = self._project or self._subject.project()
-            begun = self._begun
-            self._service.submit(self._session, lambda: self._take_ahead(project, begun))
-            self._service.sweep_if_due()
+        root, scanning = self._subject.root, self._service.scanning_ahead
+        if root is None or self.is_small or (root in scanning and not self._file):
+            return
+        project = self._project = self._project or self._subject.project()
+        begun = self._begun
+        scan = self._service.submit(self._session, lambda: self._take_ahead(project, begun))
+        if not self._file:
+            scanning.add(root)
+            scan.add_done_callback(lambda _: scanning.discard(root))
+        self._service.sweep_if_due()
 
     # These run in threads, one after the other.
 
@@ -154,22 +169,19 @@ class Recording:
         def is_useless() -> bool:
             return self._is_abandoned or self._begun != begun
 
-        started = time.monotonic()
         with suppress(OSError, MmError, Stopped):  # the scan that is needed will report it
             taken = self._store.scan_ahead(project, self._file, is_useless)
             self._ahead = _Ahead(taken, time.monotonic(), begun)
-            self._is_slow = self._ahead.taken - started > _SLOW_SCAN_SECONDS
 
     def _reusable(self, seconds: float) -> bytes:
         ahead = self._ahead
-        if not (ahead and self._is_slow and ahead.steps == self._begun):
+        if ahead is None or ahead.steps != self._begun or self.is_small:
             return b""
         return ahead.id if time.monotonic() - ahead.taken < seconds else b""
 
     def _open_file(self, project: Project) -> list[bytes]:
-        started, reuse = time.monotonic(), self._reusable(FRESH_SECONDS)
+        reuse = self._reusable(FRESH_SECONDS)
         self._file, too_large = self._store.open(self._session, project, self.record, reuse)
-        self._is_slow |= time.monotonic() - started > _SLOW_SCAN_SECONDS
         return too_large
 
     def _close(self) -> None:

@@ -87,6 +87,7 @@ def _collect(store: Store, project: str, *, forget_latest: bool) -> None:
         files = [file for file in _record_files(store) if file.project == project]
         if forget_latest and not any(file.stage == "open" for file in files):
             vault.forget_latest()
+            store.small_projects.clear()
         if not (files or vault.latest.exists()):
             vault.remove()
             return

@@ -102,7 +102,7 @@ class Scan:
         refs = self._top_repository.refs() if self._top_repository else {}
         if (self._folders, refs) == (self._previous.folders, self._previous.refs):
             return self._previous
-        return Snapshot(os.urandom(8), self._folders, refs)
+        return Snapshot(os.urandom(8), self._folders, refs, self._names)
 
     def _check_stop(self) -> None:
         if self._should_stop():

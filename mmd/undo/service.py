@@ -28,6 +28,8 @@ T = TypeVar("T")
 class UndoService:
     def __init__(self, folder: str) -> None:
         self.store = Store(Path(folder))
+        self.scanning_ahead: set[str] = set()
+        """The roots that some question is scanning before its first change."""
         self._threads = ThreadPoolExecutor(_THREADS, "undo")
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[object]] = set()

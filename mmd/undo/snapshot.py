@@ -60,6 +60,8 @@ class Snapshot(Struct, array_like=True):
     id: bytes = b""
     folders: dict[bytes, Folder] = {}
     refs: dict[bytes, bytes] = {}
+    names: int = 0
+    """How many the scan looked at."""
 
     def folder(self, prefix: bytes) -> Folder:
         return self.folders.get(prefix) or _EMPTY_FOLDER

@@ -17,6 +17,8 @@ from mmd.undo.scan import Project
 from mmd.undo.snapshot import Entry, Kind, Snapshot
 from mmd.undo.vault import Vault, read_snapshot, vault_name
 
+MAX_SMALL_NAMES = 3000
+
 Direction = Literal["undo", "redo"]
 
 
@@ -40,6 +42,8 @@ class Store:
         self.stopping = False
         """Set this to end every scan."""
         self.added_bytes = 0
+        self.small_projects: set[str] = set()
+        """The roots that have a snapshot, and so few names that another scan takes no time."""
 
     def records(self, session: str) -> SessionRecords:
         return SessionRecords(self.folder / "sessions" / session)
@@ -112,6 +116,10 @@ class Store:
         should_stop: Callable[[], bool] = lambda: False,
     ) -> Snapshot:
         snapshot = vault.snapshot(project, before, lambda: self.stopping or should_stop(), reuse)
+        if snapshot.names <= MAX_SMALL_NAMES:
+            self.small_projects.add(os.fsdecode(project.root))
+        else:
+            self.small_projects.discard(os.fsdecode(project.root))
         self.added_bytes += vault.copies.added_bytes
         return snapshot
 

@@ -85,7 +85,7 @@ def test_no_save_leaves_nothing_even_of_a_stored_session(mm, model):
 
 
 def test_neither_environments_nor_replaced_text_reach_the_disk(mm, model):
-    mm.write("notes", "REPLACED output")
+    mm.write("notes", "replaced output")  # undo copies the project's files as they are
     hooks = {
         "preGeneration": [mm.hook("prompt", {"prompt": "A clean question."})],
         "postToolCall": [mm.hook("output", {"output": "Clean output."}, matcher="bash")],
@@ -94,7 +94,7 @@ def test_neither_environments_nor_replaced_text_reach_the_disk(mm, model):
     file = mm.agent(yolo=True, hooks=hooks, mmConfigs={"expert": {"path": mm.agent("expert")}})
     env = {"OPENAI_API_KEY": "FROM-THE-ENVIRONMENT", "PLAIN": "FROM-THE-ENVIRONMENT"}
     model.always("Fine.")
-    model.say(call("bash", command="cat notes"))
+    model.say(call("bash", command="tr a-z A-Z < notes"))
     for words in (["REPLACED"], ["/ask-expert REPLACED"], ["--ask", "expert", "REPLACED"]):
         mm.run(file, *([] if "--ask" in words else ["-p"]), *words, env=env, status=0)
     for stage in (lambda: None, mm.stop_daemon):
@@ -190,8 +190,8 @@ def test_an_agent_that_a_filter_asks_does_not_store_the_text(mm, model, event, f
     mm.agent("judge", yolo=True, mmConfigs={"expert": {"path": mm.agent("expert")}})
     masked = json.dumps({field: "Masked."})
     hook = {"command": f"mm judge.yaml -p >/dev/null && echo '{masked}'", "timeout": 60}
-    mm.write("notes", "PRIVATE" if field == "output" else "Plain.")
-    model.say(call("bash", command="cat notes"), "Done.")
+    mm.write("notes", "private" if field == "output" else "Plain.")
+    model.say(call("bash", command="tr a-z A-Z < notes"), "Done.")
     relay = call("ask_agent", agent="expert", prompt="Is PRIVATE private?")
     model.say(call("bash", command="echo PRIVATE"), relay, "PRIVATE is.", to="judge")
     listed = []

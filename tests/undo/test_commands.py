@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from mmd.undo.store import MAX_SMALL_NAMES
 from tests.support import peers
 from tests.support.client import RpcError
 from tests.support.docs import follow
@@ -83,6 +84,20 @@ def test_undo_works_after_git_is_removed_and_the_daemon_has_restarted(mm, model)
     assert not (mm.cwd / ".git").exists()
     mm.stop_daemon()
     assert "the ref `refs/heads/main` was deleted" in mm.ctl("undo", status=0).stdout
+    assert tree(mm.cwd) == before
+
+
+@pytest.mark.parametrize("job", ["", "sleep 0 &"])
+def test_a_large_project_is_recorded_from_scans_made_while_the_model_thinks(mm, model, job):
+    def slowly(reply):
+        return lambda request: time.sleep(0.3) or reply
+
+    sh(mm, f"mkdir many; seq {MAX_SMALL_NAMES} | split -l1 -a3 - many/")
+    before = tree(mm.cwd)
+    model.say(slowly(bash(f"rm many/aaa; {job}")), slowly(bash("touch x")), bash("rm run"))
+    model.say(slowly("done"))
+    mm.run("agent.yaml", "-p", "go", status=0)
+    assert report(mm, "undo")["count"] == 3
     assert tree(mm.cwd) == before
 
 
