@@ -58,7 +58,7 @@ def step(lab):
 
 
 def _in_a_new_project(daemon, script, **keys):
-    """No box that an earlier session left can serve there."""
+    """The time until the answer starts. No box that an earlier session left can serve there."""
     client = daemon.connect(daemon.agent(script, **keys))
 
     def run():
@@ -67,10 +67,9 @@ def _in_a_new_project(daemon, script, **keys):
             began = time.perf_counter()
             session = client.call("session/new", **opening)["sessionId"]
             answer, _ = client.prompt(session)
-            seconds = time.perf_counter() - began
         client.call("session/close", sessionId=session)
         check("the answer", answer, "1 results")
-        return seconds
+        return client.first_chunk_at - began
 
     return run
 
