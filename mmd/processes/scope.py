@@ -61,15 +61,13 @@ class Scope:
         stdin: int = subprocess.DEVNULL,
         stdout: int | Sink = subprocess.DEVNULL,
         stderr: int | Sink = subprocess.DEVNULL,
-        background: Sink | None = None,
         pass_fds: Sequence[int] = (),
         on_sink_error: Callable[[Exception], None] = lambda error: None,
     ) -> Child:
         """Start a child. Raise `ProcessError` if it cannot start.
 
-        Each output goes to a descriptor or a sink. What the child's background jobs write to a
-        sink after its exit goes to `background`, which gets `b""` at the end. The child inherits
-        `pass_fds` under the same numbers; the caller still closes its own copies.
+        Each output goes to a descriptor or a sink. The child inherits `pass_fds` under the same
+        numbers; the caller still closes its own copies.
         """
         outputs: list[Pipe] = []
 
@@ -82,9 +80,7 @@ class Scope:
 
         with _starting(), ExitStack() as theirs:
             stdio = (stdin, descriptor(stdout), descriptor(stderr))
-            child = self._start(command, process_env, stdio, pass_fds, outputs)
-        child.background = background
-        return child
+            return self._start(command, process_env, stdio, pass_fds, outputs)
 
     def _start(
         self,

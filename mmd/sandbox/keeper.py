@@ -110,20 +110,17 @@ class BoxKeeper:
         return self._env[2]
 
     def start_shell(self, box: Box, command: Command) -> Shell:
-        """Run a command in the shell that waits for one, or else in a new shell."""
+        """Run a command in the shell that waits for one, if any. The next starts meanwhile."""
         env = self._shell_env(command.env)
         script = command.script
-        spare, self._spare = self._spare, None
-        if spare and spare.env is env and command.stdout is None and spare.send(script):
-            return spare
-        if spare:
-            spare.dismiss()
-        return Shell(box, env, script, command.stdout)
-
-    def start_spare_shell(self, env: ProcessEnv) -> None:
-        if self._box and self._box.alive and not self._spare:
-            with suppress(ProcessError):
-                self._spare = Shell(self._box, self._shell_env(env))
+        shell, self._spare = self._spare, None
+        if not (shell and shell.env is env and command.stdout is None and shell.send(script)):
+            if shell:
+                shell.dismiss()
+            shell = Shell(box, env, script, command.stdout)
+        with suppress(ProcessError):
+            self._spare = Shell(box, env)
+        return shell
 
     def check(self) -> None:
         """Undo what the box did to protected paths that no mount can guard."""
@@ -264,8 +261,6 @@ class BoxKeeper:
             return
         box = self._box = self._box or self._new_box()
         box.on_exit = self._note_exit
-        if self._env:
-            self.start_spare_shell(self._env[0])
         if not self._stop_serving:
             self._stop_serving = await self._serve(_listen(os.path.join(folders.own, SOCKET_NAME)))
         listener = await wait_until_started(box, PROXY_PORT)

@@ -39,9 +39,8 @@ def test_a_background_jobs_output_goes_to_its_own_sink(mm):
         os.mkfifo("go")
         early, late = [], asyncio.Queue()
         line = "echo early; (cat go; echo late) &"
-        child = scope.spawn(
-            ["sh", "-c", line], here, stdout=early.append, background=late.put_nowait
-        )
+        child = scope.spawn(["sh", "-c", line], here, stdout=early.append)
+        child.background = late.put_nowait
         await child.wait()
         open("go", "w").close()
         print(child.left_output_open, early, await late.get(), await late.get())

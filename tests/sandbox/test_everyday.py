@@ -11,7 +11,7 @@ FETCH = "python -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]
 
 
 def start_server(session, port):
-    session.sh(f"python -m http.server -b 127.0.0.1 {port} &")
+    session.sh(f"python -m http.server -d $PWD -b 127.0.0.1 {port} &")
     session.ok(f"until (: < /dev/tcp/127.0.0.1/{port}) 2> /dev/null; do sleep 0.02; done")
 
 
@@ -25,7 +25,7 @@ def test_a_command_runs_as_the_user_and_changes_the_project(mm, worker, account)
 def test_the_shells_usual_devices_and_files_are_there(worker):
     worker().ok("""
         diff <(echo a) <(echo a); echo a | cat /dev/stdin > /dev/null; echo a > /dev/stderr
-        head -c 1 /dev/urandom > "$(mktemp)"; touch /var/tmp/a; mkfifo /tmp/pipe
+        head -c 1 /dev/urandom > "$(mktemp)"; mktemp -p /var/tmp; mkfifo pipe
         whoami; getent hosts localhost; nproc; df .; cat /proc/meminfo > /dev/null
         python -c 'import pty; pty.spawn("true")'
         python -c 'import socket; socket.gethostbyname(socket.gethostname())'
@@ -66,11 +66,13 @@ def test_a_test_suite_with_servers_and_multiprocessing(mm, worker):
 def test_a_dev_server_is_started_used_and_killed_in_separate_calls(mm, worker):
     mm.write("page", "hello")
     session = worker()
-    start_server(session, 8123)
-    assert session.ok(f"{FETCH} http://localhost:8123/page") == "hello"
+    port = free_port()
+    start_server(session, port)
+    assert session.ok(f"{FETCH} http://localhost:{port}/page") == "hello"
     assert "GET /page" in session.ok("cat /dev/mm/logs/*")
-    session.ok("pkill -f http.server; while pgrep -f http.server > /dev/null; do sleep 0.02; done")
-    assert "refused" in session.sh(f"{FETCH} http://localhost:8123/page")
+    pattern = f"'http.server -d {mm.cwd}'"
+    session.ok(f"pkill -f {pattern}; while pgrep -f {pattern} > /dev/null; do sleep 0.02; done")
+    assert "refused" in session.sh(f"{FETCH} http://localhost:{port}/page")
 
 
 def test_a_published_server_answers_on_the_users_localhost(mm, worker):
@@ -195,3 +197,11 @@ def test_root_is_told_why_it_cannot_change_another_users_files(mm, worker, accou
     session = worker()
     assert "belong to user 1234" in session.sh("touch src/new")
     assert "chown" in session.notices
+
+
+@needs("pkill")
+def test_a_command_that_kills_every_shell_does_not_harm_the_next(worker):
+    session = worker()
+    for _ in range(3):
+        session.sh("sleep 0.05; pkill -9 -s 0 -x bash")
+        assert session.ok("echo $SECONDS") == "0"

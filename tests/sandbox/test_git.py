@@ -82,8 +82,8 @@ def test_pruning_keeps_the_users_other_worktrees(mm, worker):
 def test_a_command_adds_a_worktree_and_later_removes_it(mm, worker):
     make_repository(mm)
     session = worker()
-    session.ok("git worktree add -q /tmp/trial; git -C /tmp/trial commit -q --allow-empty -m x")
-    session.ok("git worktree remove /tmp/trial; git merge -q trial")
+    session.ok('git worktree add -qb trial "$(mktemp -d)/w"')
+    session.ok("git worktree remove w; git merge -q trial")
     assert outside(mm, "git worktree list").count("\n") == 0
 
 

@@ -78,10 +78,10 @@ def test_ordinary_changes_keep_the_box_and_its_jobs(mm, worker):
 def test_a_secret_that_the_user_saves_is_covered_again(mm, worker, name):
     mm.write(".env", "KEY=old")
     session = worker()
-    session.ok("echo kept > /tmp/file")
+    session.ok("echo kept > /tmp/mm-file")
     time.sleep(0.02)  # past the tick of the file system's clock in which the command ended
     save(mm, name, "KEY=dummy")
-    result = session.sh(f"cat /tmp/file {name}")
+    result = session.sh(f"cat /tmp/mm-file {name}")
     assert "kept" in result and "is a secret file" in result and "dummy" not in result
     assert "jobs" not in result
 
@@ -111,9 +111,7 @@ def test_no_placeholder_is_left_for_an_absent_protected_file(mm, worker):
 
 @pytest.mark.parametrize("path", ["/file", "/dev/file", "/usr/file", "/dev/mm/file", "../file"])
 def test_a_file_that_would_vanish_with_the_box_cannot_be_made(worker, path):
-    assert "Read-only file system" in worker().sh(
-        f"touch -c {path} && mkdir {path} && rmdir {path}"
-    )
+    assert "Read-only file system" in worker().sh(f"mkdir {path} && rmdir {path}")
 
 
 def test_a_timeout_ends_the_command_and_spares_earlier_jobs(mm, worker):
@@ -126,18 +124,18 @@ def test_a_timeout_ends_the_command_and_spares_earlier_jobs(mm, worker):
 def test_closing_a_session_ends_its_jobs_and_removes_its_files(mm, worker):
     session = worker()
     start_job(mm, session)
-    session.ok("mkdir -p /tmp/a/b; touch /tmp/a/b/c; chmod 0 /tmp/a/b /tmp/a")
+    session.ok("mkdir -p /tmp/mm-a/b; touch /tmp/mm-a/b/c; chmod 0 /tmp/mm-a/b /tmp/mm-a")
     session.close()
     wait_until(lambda: not (jobs(mm) or boxes(mm)))
     wait_until(lambda: not list(mm.home.glob("state/sandbox/sessions/*/*")))
 
 
-@pytest.mark.parametrize("leftover", ["touch /tmp/left", "touch /dev/shm/left", JOB])
+@pytest.mark.parametrize("leftover", ["touch /tmp/mm-left", "touch /dev/shm/mm-left", JOB])
 def test_the_next_session_finds_nothing_of_the_last(mm, worker, leftover):
     first = worker()
     assert "status" not in first.sh(leftover)
     first.close()
-    worker().ok("test ! -e /tmp/left; test ! -e /dev/shm/left")
+    worker().ok("test ! -e /tmp/mm-left; test ! -e /dev/shm/mm-left")
     wait_until(lambda: not jobs(mm))
 
 
@@ -161,13 +159,13 @@ def test_sessions_leave_no_descriptor_open(mm, worker):
 def test_an_idle_box_is_let_go_unless_it_has_a_job(mm, worker):
     start_with(mm, {"sandbox.keeper.IDLE_SECONDS": 0.05})
     busy = worker()
-    start_job(mm, busy)
+    busy.sh(f"{JOB} echo $! > job.pid")
     kept = boxes(mm)
     idle = worker()
-    idle.ok("echo kept > /tmp/file")
+    idle.ok("echo kept > /tmp/mm-file")
     wait_until(lambda: boxes(mm) == kept)
-    assert idle.ok("cat /tmp/file") == "kept" and jobs(mm)
-    busy.sh("kill -9 -1")
+    assert idle.ok("cat /tmp/mm-file") == "kept" and jobs(mm)
+    busy.ok("kill $(cat job.pid)")
     wait_until(lambda: not boxes(mm))
 
 
@@ -197,7 +195,7 @@ def test_a_command_whose_box_dies_fails_and_is_not_run_again(mm, model, worker):
 def test_a_killed_daemon_leaves_no_process_mount_or_file(mm, worker):
     mm.write(".env", "KEY=dummy")
     session = worker()
-    session.ok("touch /tmp/file")
+    session.ok("touch /tmp/mm-file")
     start_job(mm, session)
     family = children(mm, "")
     mm.stop_daemon(signal.SIGKILL)
