@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from mmclient import platform
@@ -68,6 +68,7 @@ class BoxKeeper:
         self._env: tuple[ProcessEnv, str | None, ProcessEnv] | None = None
         self._stop_serving: Callable[[], None] | None = None
         self._closed = False
+        planner.protected.keepers.add(self)
         self.on_release: Callable[[], None] = lambda: None
 
     @property
@@ -140,6 +141,10 @@ class BoxKeeper:
         except OSError as error:
             self._tell(Note(f"a protected path was changed, and that stays: {error}", advice=""))
             self.invalidate()
+
+    def unguarded(self) -> Collection[str]:
+        """Return the absent protected paths that something in the box could make right now."""
+        return self._layout.absent if self._layout and self._unwatched else ()
 
     @contextmanager
     def approved_change(self) -> Iterator[None]:

@@ -134,9 +134,13 @@ class Sandbox:
         raise ProcessError(f"needs a sandbox, and there is none: {cause}")
 
     def program_env(self, command: str | Sequence[str], env: ProcessEnv) -> ProcessEnv:
-        """Return the environment for a hook, server or callee that runs outside."""
+        """Return the environment for a hook, server or callee that runs outside.
+
+        Raise `ProcessError` if a command could supply its script.
+        """
         if self.mode.turned_off_by:
             return env
+        self._planner.protected.require_scripts_safe(command, env)
         key = (command,) if isinstance(command, str) else ("", *command)
         known = self._program_envs.get(key)
         if not known or known[0] != env:
