@@ -14,7 +14,7 @@ from mmd.sandbox import bubblewrap
 from mmd.sandbox.box import SPAWNER_LINKS, Box, wait_until_started
 from mmd.sandbox.hosts import Network
 from mmd.sandbox.layout import Layout
-from mmd.sandbox.notes import Note
+from mmd.sandbox.notes import HOW_TO_LEAVE, Note
 from mmd.sandbox.parking import Parked, Parking
 from mmd.sandbox.planner import Planner
 from mmd.sandbox.safe_files import put_link
@@ -30,6 +30,7 @@ Serve = Callable[[socket.socket], Awaitable[Callable[[], None]]]
 
 _JOBS_LOST = "background jobs were ended, since {}"
 _START_AGAIN = "Start again those that you need."
+_KEEP_IN_GIT = f"If git tracks it, do not commit that change. {HOW_TO_LEAVE}"
 
 
 class BoxKeeper:
@@ -137,7 +138,7 @@ class BoxKeeper:
             return
         try:
             for fact in self._layout.undo_changes():
-                self._tell(Note(fact))
+                self._tell(Note(fact, advice=_KEEP_IN_GIT))
         except OSError as error:
             self._tell(Note(f"a protected path was changed, and that stays: {error}", advice=""))
             self.invalidate()

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from mmd.errors import ToolError
@@ -20,7 +21,8 @@ from mmd.sandbox.view import View
 MAX_PATH_NOTES = 3
 _KEPT_BYTES = 8192
 _MAX_CANDIDATES = 40
-_HOW_TO_LEAVE = "To ask the user, call bash with outside: true."
+HOW_TO_LEAVE = "To ask the user, call bash with outside: true."
+_ANY_COMMAND = "outside: [COMMAND]"
 
 _UNWRITABLE = r"[Rr]ead-only file system|[Rr]esource busy|EROFS|EBUSY"
 _DENIED = r"[Pp]ermission denied|EACCES"
@@ -31,10 +33,20 @@ _GIT_CONFIG = re.compile(r"could not (?:write|lock) config file|update of config
 _GIT_CHECKOUT = re.compile(r"unable to unlink|unable to create file|failed to remove")
 _GIT_SIGNING = re.compile(r"failed to sign|cannot run gpg|[Cc]ouldn't (?:load public key|sign)")
 _UNSIGNED = re.compile(r"--no-gpg-sign|gpgsign[= ]+['\"]?(?:false|0|no|off)", re.IGNORECASE)
-_NO_NETWORK = re.compile(
-    r"Temporary failure in name resolution|[Nn]etwork is unreachable|Could not resolve host"
-    r"|EAI_AGAIN|ENETUNREACH|UnknownHostException"
-)
+_SIGNS = {
+    "only programs that use the proxy variables can reach the network": re.compile(
+        r"Temporary failure in name resolution|[Nn]etwork is unreachable|Could not resolve host"
+        r"|EAI_AGAIN|ENETUNREACH|UnknownHostException"
+    ),
+    "commands don't get the user's stored credentials": re.compile(
+        r"could not read Username for|run: +gh auth login|Unable to locate credentials|ENEEDAUTH"
+    ),
+    "commands can't use sudo or Docker": re.compile(
+        r"^sudo: .*(?:no new privileges|owned by uid)|connect to the [Dd]ocker", re.MULTILINE
+    ),
+    "secret files can't be copied": re.compile(r"cannot create special file"),
+}
+"""What the sandbox stops, with the messages of common programs that run into it."""
 _REFUSED = re.compile(
     r"refused|(?:failed to|could ?n.?t|can.?t|cannot|unable to) connect", re.IGNORECASE
 )
@@ -45,7 +57,7 @@ class Note(NamedTuple):
     fact: str
     key: str = ""
     """What the user would add under `sandbox` to allow it."""
-    advice: str = _HOW_TO_LEAVE
+    advice: str = HOW_TO_LEAVE
 
     @property
     def for_model(self) -> str:
@@ -96,21 +108,19 @@ class Diagnosis:
             yield from list(dict.fromkeys(self._about_paths(output)))[:MAX_PATH_NOTES]
         if _REFUSED.search(output) or (failed and not output.strip()):  # as `curl -s` fails
             yield from self._about_ports(f"{line}\n{output}")
-        if _NO_NETWORK.search(output):
-            fact = "only programs that use the proxy variables can reach the network"
-            yield Note(fact, "outside: [COMMAND]")
+        yield from (Note(fact, _ANY_COMMAND) for fact in _SIGNS if _SIGNS[fact].search(output))
 
     def _about_git(self, line: str, output: str) -> Iterator[Note]:
         if _GIT_CONFIG.search(output):
             fact = "git's configuration is protected, so that part was not done"
-            yield Note(fact, "outside: [COMMAND]")
+            yield Note(fact, _ANY_COMMAND)
         if _GIT_CHECKOUT.search(output) and re.search(_UNWRITABLE, output):
             fact = "git could not replace a protected file, so its work may be half done"
-            yield Note(fact, advice=f"Check git status. {_HOW_TO_LEAVE}")
+            yield Note(fact, advice=f"Check git status. {HOW_TO_LEAVE}")
         if _GIT_SIGNING.search(output):
             fact = "git could not sign, since signing keys are outside the sandbox"
             yield Note(
-                fact, 'outside: ["git commit *"]', f"Do not turn signing off. {_HOW_TO_LEAVE}"
+                fact, 'outside: ["git commit *"]', f"Do not turn signing off. {HOW_TO_LEAVE}"
             )
         elif _UNSIGNED.search(line) and self._signs_commits():
             yield Note("the user signs commits, and this command turned signing off")
@@ -174,7 +184,7 @@ class Diagnosis:
         if os.access(path, os.X_OK) and os.path.isfile(path) and not self._is_in_project(path):
             return None  # the program that complains
         if self._is_in_project(path) and not self._bounds.read_only:
-            return Note(f"{name} is protected")
+            return Note(f"{self._short(folder)} is protected")
         if self._is_in_project(path):
             return Note(f"{name} can't be changed, since the project is read-only")
         nearest = next(each for each in (path, *parents(path)) if os.path.isdir(each))
@@ -184,6 +194,8 @@ class Diagnosis:
         path = self._real(word)
         folder, mount = self._view.at(path)
         name = self._short(path)
+        if mount.kind != "write" and Path(path).is_socket():
+            return Note(f"{name} is a socket of this machine, out of reach", _ANY_COMMAND)
         if mount.kind in ("masked", "hidden"):
             if is_secret_name(folder):
                 return Note(f"{name} is a secret file", f'read: ["{name}"]')

@@ -1,6 +1,7 @@
 """Ordinary work in the sandbox, with no tools but the shell and Python."""
 
 import os
+import socket
 import urllib.request
 
 import pytest
@@ -159,6 +160,7 @@ def test_settings_are_kept_less_their_passwords(mm, worker):
     [
         ("cat .env", ".env is a secret file", 'read: [".env"]'),
         ("cat ~/notes.txt", "notes.txt is outside what commands can see", "read: ["),
+        ('cp -r . "$(mktemp -d)"', "secret files can't be copied", "outside: ["),
         ("touch ../beside", "beside is outside what commands can change", "write: ["),
         ("echo x > .mcp.json", ".mcp.json is protected", ".mcp.json is protected"),
         ("rm -r .claude", "settings.json is protected", "settings.json is protected"),
@@ -205,3 +207,10 @@ def test_a_command_that_kills_every_shell_does_not_harm_the_next(worker):
     for _ in range(3):
         session.sh("sleep 0.05; pkill -9 -s 0 -x bash")
         assert session.ok("echo $SECONDS") == "0"
+
+
+def test_a_socket_of_the_machine_is_not_taken_for_a_file_to_read(mm, worker):
+    with socket.create_server(str(mm.root / "own.sock"), family=socket.AF_UNIX):
+        session = worker()
+        assert "is a socket of this machine" in session.sh("ls ../own.sock")
+    assert "outside: [" in session.notices and "read: [" not in session.notices

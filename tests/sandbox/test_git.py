@@ -3,6 +3,7 @@
 import pytest
 
 from tests.sandbox.working import home, make_repository, needs, outside
+from tests.support import http_error
 
 pytestmark = needs("git")
 
@@ -120,6 +121,20 @@ def test_a_checkout_that_stops_at_a_protected_file_is_told(mm, worker):
     make_repository(mm)
     outside(mm, "git switch -qc other; echo '[]' > .mcp.json; git commit -qam x; git switch -q -")
     assert "may be half done" in worker().sh("git switch other")
+
+
+def test_a_checkout_that_adds_a_protected_file_warns_against_committing_its_loss(mm, worker):
+    make_repository(mm)
+    outside(mm, "git switch -qc other; touch .envrc; git add -A; git commit -qm x; git switch -q -")
+    result = worker().sh("git switch other")
+    assert "set aside" in result and "do not commit that change" in result
+
+
+def test_a_fetch_that_needs_a_password_is_explained(mm, model, worker):
+    model.pages["/private/info/refs"] = http_error(401)
+    remote = model.origin.replace("127.0.0.1", "localhost")
+    session = worker(sandbox={"network": [remote.removeprefix("http://")]})
+    assert "stored credentials" in session.sh(f"git ls-remote {remote}/private")
 
 
 def test_a_new_repository_is_reported_and_then_protected(mm, worker):
