@@ -49,6 +49,7 @@ async def request_prefix(context: RunContext) -> RequestPrefix:
             session.process_env,
             session.sandbox,
             is_top=session.is_top,
+            rules=session.rules,
             mcp=session.services.mcp,
             extra_servers=session.extra_servers,
             hidden_variables=session.key_variables,
