@@ -74,14 +74,16 @@ def recorded_relay(session: Session, name: str) -> AbstractAsyncContextManager[N
 
 
 def _note_reach(recording: Recording, session: Session, call: Call, *, changes: bool) -> None:
-    """Name what a call may do beyond the project."""
+    """Name what a call may do where no scan looks."""
     subject = call.subject if session.journal.saves else call.tool
     if call.reach is None:
         server = call.tool.partition(MCP_SEPARATOR)[0]
         recording.note_unseen("whatever this MCP server did beyond the project", server)
     elif call.path:
         is_kept = call.reach != "inside" or is_within_any(session.sandbox.bounds.write, call.path)
-        if changes and is_kept and not call.in_project:
+        if changes and call.in_project:
+            recording.note_written(call.path)
+        elif changes and is_kept:
             recording.note_outside("a file changed outside the project", subject)
     elif call.reach == "outside":
         recording.note_outside("a command that ran outside the sandbox", subject)

@@ -1,7 +1,7 @@
 """What differs between two snapshots."""
 
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from mmd.undo.snapshot import RECORDED, Entry, Kind, Snapshot
 
 _SET_ID_BITS = stat.S_ISUID | stat.S_ISGID
 _REASONS = {
+    Kind.IGNORED: "git ignores it",
     Kind.SECRET: "a secret file",
     Kind.DEPENDENCIES: "a dependency folder",
     Kind.TOO_LARGE: "too large to record",
@@ -109,6 +110,12 @@ class Comparison:
                 self.changes.append(change)
         if Kind.FOLDER in kinds:
             self._compare_folder(path + b"/")
+
+
+def left_out(snapshot: Snapshot, paths: Iterable[bytes]) -> dict[bytes, str]:
+    """Return those of the paths that are not recorded, each with the reason."""
+    kinds = ((path, snapshot.kind_at(path)) for path in paths)
+    return {path: _REASONS[kind] for path, kind in kinds if kind in _REASONS}
 
 
 def moved_refs(before: Snapshot, after: Snapshot) -> list[tuple[bytes, bytes, bytes]]:

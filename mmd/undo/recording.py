@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from mmd.errors import MmError
 from mmd.messages import excerpt
+from mmd.paths import relative_to
 from mmd.undo.disk import MAX_FILE_BYTES
 from mmd.undo.patch import quoted
 from mmd.undo.pauses import Pauses
@@ -100,6 +101,11 @@ class Recording:
                 self.pauses.begin()
                 if self._file and not (self.is_small or self.pauses.is_stopped):
                     self.scan_soon()
+
+    def note_written(self, path: str) -> None:
+        """Take note of a file that a tool saves, by its absolute path."""
+        if relative := relative_to(self._subject.root or "/", path):
+            self.record.written.add(os.fsencode(relative))
 
     def note_outside(self, what: str, subject: str) -> None:
         """Name something that was done beyond the project, and that undo can't take back."""

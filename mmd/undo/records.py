@@ -26,6 +26,8 @@ class Record(Struct):
     root: bytes
     question: str
     protected: list[bytes] = []
+    written: set[bytes] = set()
+    """By the file tools. These are named even where a scan does not look."""
     changes: list[Change] = []
     unrecorded: dict[bytes, str] = {}
     """Paths that changed and can't be restored, each with the reason."""

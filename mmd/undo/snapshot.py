@@ -66,6 +66,16 @@ class Snapshot(Struct, array_like=True):
     def folder(self, prefix: bytes) -> Folder:
         return self.folders.get(prefix) or _EMPTY_FOLDER
 
+    def kind_at(self, path: bytes) -> Kind | None:
+        """Return how a path is recorded, or why it or a folder above it is not."""
+        prefix = b""
+        for name in path.split(b"/"):
+            entry = self.folder(prefix).entries().get(name)
+            if entry is None or entry.kind is not Kind.FOLDER:
+                return entry.kind if entry else None
+            prefix += name + b"/"
+        return Kind.FOLDER
+
     def digests(self) -> Iterator[bytes]:
         for folder in self.folders.values():
             yield from (entry.digest for entry in folder.entries().values())

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from mmd.sandbox.protected import is_protected_name
 from mmd.undo import patch, restore
-from mmd.undo.changes import Comparison, moved_refs
+from mmd.undo.changes import Comparison, left_out, moved_refs
 from mmd.undo.disk import CTIME
 from mmd.undo.pauses import Pauses
 from mmd.undo.records import BY_OTHERS, Record, RecordFile, SessionRecords, Stage
@@ -102,6 +102,7 @@ class Store:
                 record.unrecorded = comparison.unrecorded
                 record.refs = moved_refs(before, after)
                 vault.own(record.sizes())
+            record.unrecorded = left_out(after, record.written) | record.unrecorded
             if not record.is_empty:
                 file._replace(stage="done").write(record)
                 SessionRecords(file.folder).trim()

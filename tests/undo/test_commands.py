@@ -289,6 +289,15 @@ def test_secret_protected_and_ignored_files_are_left_out(mm, model):
     assert not mm.stored(b"dummy-before")
 
 
+def test_an_ignored_file_that_a_tool_wrote_is_named_and_no_earlier_question_is_undone(mm, model):
+    mm.write(".gitignore", "build\n")
+    mm.write("build/x", "")
+    ask(mm, model, bash("touch made"))
+    ask(mm, model, call("write", path="build/deep/y", content="y"))
+    assert report(mm, "undo")["irreversible"] == ["`build/deep/y`: git ignores it"]
+    assert (mm.cwd / "made").exists()
+
+
 def test_a_record_names_the_question_as_hooks_left_it(mm, model):
     mm.agent(yolo=True, hooks={"preGeneration": [mm.hook("mask", {"prompt": "masked"})]})
     ask(mm, model, bash("touch made"))
