@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
-from mmd.config.rules_in_force import NONE_IN_FORCE, RulesInForce
+from mmd.config.rules_in_force import RulesInForce
 from mmd.config.values import Agent, McpServer
 from mmd.events import Emit, Notice
 from mmd.messages import Json, join
@@ -59,7 +59,7 @@ async def open_toolbox(
     hidden_variables: Collection[str],
     editor: Editor | None,
     emit: Emit,
-    rules: RulesInForce = NONE_IN_FORCE,
+    rules: RulesInForce,
 ) -> Toolbox:
     """Open an agent's tools. A server that fails is a notice; an unset `${VAR}` is an error."""
     project = await load_project(agent, env, rules, is_top=is_top)

@@ -114,6 +114,17 @@ def test_a_guide_cannot_be_a_link_to_other_notes_outside_the_project(mm, model):
     assert use.notices.count("outside the project") == 2
 
 
+def test_a_guide_cannot_be_a_link_to_a_file_under_a_deny_rule(mm, model):
+    notes = mm.write("customers/notes.md", "sesame")
+    mm.write("sub/a", "text")
+    for folder in (".", "sub"):
+        (mm.cwd / folder / "AGENTS.md").symlink_to(notes)
+    use = ToolUser(mm, model, mm.agent(deny=["read(customers/*)"]))
+    assert use("read", path="sub/a") == "text"
+    assert "sesame" not in model.requests[-1].text
+    assert use.notices.count("a `deny` rule forbids") == 2
+
+
 def test_claude_md_is_read_where_there_is_no_agents_md(mm, model):
     mm.write(".git/HEAD", "")
     mm.write("AGENTS.md", "For every agent.")
