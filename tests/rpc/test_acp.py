@@ -110,9 +110,10 @@ def test_commands_are_advertised_once_the_session_is_known(mm, edit):
     editor = edit(mm.agent(mmConfigs=callees))
     session = editor.new_session()
     editor.wait_until(editor.updates)
-    assert editor.received[-2]["result"]["sessionId"] == session
+    first = next(message for message in editor.received if session in str(message))
+    assert first["result"]["sessionId"] == session
     commands = editor.updates()[0]["availableCommands"]
-    names = ["ask-expert", "model", "hooks", "compact", "usage", "reload"]
+    names = ["ask-expert", "diff", "undo", "redo", "model", "hooks", "compact", "usage", "reload"]
     assert [command["name"] for command in commands] == names
     assert commands[0]["description"] == "Knows things."
 
