@@ -144,7 +144,7 @@ def test_replay_does_not_hold_the_history_in_memory(mm, model):
     size, copies = 32 << 10, 2048
     work(mm, model, call("write", path="big", content="x" * size))
     mm.stop_daemon()
-    [file] = [path for path in mm.stored(b"SQLite format 3") if "state" in path.parts]
+    file = mm.home / "state/sessions.db"
     with closing(sqlite3.connect(file)) as database, database:
         for _ in range(copies.bit_length() - 1):
             database.execute("INSERT INTO guarded_events SELECT * FROM guarded_events")

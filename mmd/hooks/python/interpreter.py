@@ -29,6 +29,8 @@ from mmd.processes import Tail
 
 MAX_WORKERS = 32
 _MAX_FILE_CALLS = 1_000_000
+_LOADING_BYTES = 1 << 20
+"""What Monty needs to load a compiled hook, which is not the hook's own use."""
 _GRACE_SECONDS = 0.5
 """Monty stops a slow hook itself, and names the line. This much later, its worker is killed."""
 
@@ -74,7 +76,7 @@ class Interpreter:
         limits = ResourceLimits(
             max_feed_duration_secs=hook.timeout,
             max_total_sleep_secs=hook.timeout,
-            max_memory=hook.memory,
+            max_memory=hook.memory + _LOADING_BYTES,
             max_suspensions=_MAX_FILE_CALLS,
         )
         try:
