@@ -59,7 +59,7 @@ SHAPES = [
     ("AC", r"AC[0-9a-z]{32}"),  # Twilio
     ("SK", r"SK[0-9a-zA-F]{32}"),  # Twilio
     ("EAA", rf"EAA{URL_SAFE}{{37,}}"),  # Facebook, Square
-    ("!", rf"00D{ALNUM}{{12}}![A-Za-z0-9._]{{80,}}"),  # Salesforce
+    ("00D", rf"00D{ALNUM}{{12}}![A-Za-z0-9._]{{80,}}"),  # Salesforce
     ("YC", rf"YC[A-Z]{URL_SAFE}{{37}}"),  # Yandex
     ("t1.", rf"t1\.{URL_SAFE}+=*\.{URL_SAFE}{{86}}=*"),  # Yandex
     ("Q~", r"[A-Za-z0-9_~.]{3}[0-9]Q~[A-Za-z0-9_~.-]{31,34}"),  # Microsoft Entra

@@ -120,7 +120,7 @@ def test_a_failing_hook_refuses_with_its_line_and_the_next_one_runs(mm, model):
         assert f"hook python {failure}" in told, body
         assert f"at {agent}:{'' if line is None else FIRST_LINE + line - 1}" in told, body
     assert not model.requests
-    assert mm.run(guarded(mm, "pass"), "-p", "hi", status=0).stdout == "answered\n"
+    assert mm.run(guarded(mm, "pass", memory="64KiB"), "-p", "hi", status=0).stdout == "answered\n"
 
 
 def test_only_the_user_reads_what_a_failed_hook_says(mm, model):
