@@ -335,6 +335,8 @@ def test_rm_removes_the_records_and_the_copies(mm, model):
 @pytest.mark.sandbox
 def test_commands_see_neither_the_records_nor_their_methods(mm, model):
     mm.env["MM_HOME"] = str(mm.cwd / "mm-home")
+    for folder in ("mm-home", "mm-home/cache"):
+        (mm.cwd / folder).mkdir(0o700)
     ask(mm, model, bash("touch first"))
     assert list(mm.cwd.glob("mm-home/state/undo/projects/*/copies.db"))
     ask(mm, model, bash("find . -name copies.db; mmctl undo; touch second"))
