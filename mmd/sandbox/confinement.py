@@ -86,6 +86,7 @@ class Confinement:
             self._unused_boxes.discard(self)
             self._first_command_ns = self._first_command_ns or time.time_ns()
             result = await self._run_in(box, command)
+            self.keeper.start_spare_shell(command.env)
             if _MAY_MAKE_A_REPOSITORY.search(command.line):
                 await self._search_again()
             return result

@@ -112,17 +112,20 @@ class BoxKeeper:
         return self._env[2]
 
     def start_shell(self, box: Box, command: Command) -> Shell:
-        """Run a command in the shell that waits for one, if any. The next starts meanwhile."""
+        """Run a command in the shell that waits for one, or else in a new shell."""
         env = self._shell_env(command.env)
         script = command.script
-        shell, self._spare = self._spare, None
-        if not (shell and shell.env is env and command.stdout is None and shell.send(script)):
-            if shell:
-                shell.dismiss()
-            shell = Shell(box, env, script, command.stdout)
-        with suppress(ProcessError):
-            self._spare = Shell(box, env)
-        return shell
+        spare, self._spare = self._spare, None
+        if spare and spare.env is env and command.stdout is None and spare.send(script):
+            return spare
+        if spare:
+            spare.dismiss()
+        return Shell(box, env, script, command.stdout)
+
+    def start_spare_shell(self, env: ProcessEnv) -> None:
+        if self._box and self._box.alive and not self._spare:
+            with suppress(ProcessError):
+                self._spare = Shell(self._box, self._shell_env(env))
 
     def check(self) -> None:
         """Undo what the box did to protected paths that no mount can guard."""
@@ -238,7 +241,8 @@ class BoxKeeper:
         if self._ending:
             await asyncio.wait([self._ending])
         self._unpark()
-        self._planner.scratch.create()
+        # Before the search, which would take mm's own new folders for a command's.
+        make_private_folder(self._planner.scratch.create().home)
         self._planned_version = self._planner.protected.version
         facts: list[str] = []
         began = time.time_ns()
@@ -261,7 +265,6 @@ class BoxKeeper:
             await asyncio.wait([self._ending])
         planner = self._planner
         folders = planner.scratch.folders
-        make_private_folder(folders.home)
         planner.settings.install(folders.home)
         if self._closed:
             return

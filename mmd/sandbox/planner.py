@@ -129,6 +129,7 @@ class Planner:
             is_project = path in self.bounds.untrusted
             if is_project or (mount.kind != "link" and view.above(path)[1].is_real):
                 layout.remember(path)
+        layout.remember(self.scratch.folders.home)  # the user may clear their cache
         return layout
 
     def _tops(self) -> set[str]:

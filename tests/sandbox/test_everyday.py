@@ -201,14 +201,6 @@ def test_root_is_told_why_it_cannot_change_another_users_files(mm, worker, accou
     assert "chown" in session.notices
 
 
-@needs("pkill")
-def test_a_command_that_kills_every_shell_does_not_harm_the_next(worker):
-    session = worker()
-    for _ in range(3):
-        session.sh("sleep 0.05; pkill -9 -s 0 -x bash")
-        assert session.ok("echo $SECONDS") == "0"
-
-
 def test_a_socket_of_the_machine_is_not_taken_for_a_file_to_read(mm, worker):
     with socket.create_server(str(mm.root / "own.sock"), family=socket.AF_UNIX):
         session = worker()

@@ -1,6 +1,7 @@
 """A box starts when it is needed, follows the user's files, and leaves nothing behind."""
 
 import os
+import shutil
 import signal
 import time
 from contextlib import suppress
@@ -215,3 +216,18 @@ def test_a_box_that_is_ended_as_it_starts_leaves_no_orphan(mm, model, worker):
         seen.update(children(mm, "--args"))
         session.close()
     wait_until(lambda: not any(map(is_running, seen)))
+
+
+def test_mms_own_folder_may_be_in_the_project(mm, worker):
+    mm.env["MM_HOME"] = str(mm.cwd / "mm-home")
+    session = worker()
+    session.ok("touch file")
+    assert not session.notices
+
+
+def test_the_private_home_can_be_deleted_between_sessions(mm, worker):
+    first = worker()
+    first.ok("touch ~/.old")
+    first.close()
+    shutil.rmtree(mm.home / "cache/sandbox-homes")
+    worker().ok("touch ~/.new; test ! -e ~/.old")
