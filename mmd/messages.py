@@ -61,6 +61,8 @@ class AssistantMessage(_Message, frozen=True, tag="assistant"):
     """What a provider wants back with this message, in that provider's own form."""
     withheld: bool = False
     """Whether its text is hidden from everyone but the model, because no hook has passed it."""
+    relayed: bool = False
+    """Whether a callee wrote it, for `/ask-NAME`."""
     partial: bool = False
     """Whether the turn ended while the model was still writing it."""
 
@@ -84,7 +86,7 @@ class Retraction(_Message, frozen=True, tag="retraction"):
 
 
 class Redaction(_Message, frozen=True, tag="redaction"):
-    """Empties the latest tool results, because the model's server refused to read them."""
+    """Leaves out what came after the model's last reply, because its server refused to read it."""
 
 
 class HookContext(_Message, frozen=True, tag="context"):
@@ -93,6 +95,8 @@ class HookContext(_Message, frozen=True, tag="context"):
     text: str
     lasting: bool = False
     """Whether it is repeated after each summary."""
+    is_output: bool = False
+    """Whether it quotes a command of the user's, which a server may refuse to read."""
 
 
 class TurnStart(_Message, frozen=True, tag="turnStart"):

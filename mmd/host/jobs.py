@@ -93,4 +93,4 @@ async def _join_conversation(context: RunContext, prompt: str, reply: Answer) ->
     question = await filter_question(context, Question(prompt, reply.context or ""))
     answered = await filter_question(context, Question(reply.text or "(no answer)"))
     add_question(context, question)
-    context.session.history.add(AssistantMessage(answered.text))
+    context.session.history.add(AssistantMessage(answered.text, relayed=True))

@@ -2,7 +2,7 @@
 
 import time
 
-from mmd.errors import ProcessError, UsageError
+from mmd.errors import ProcessError, Refused, UsageError
 from mmd.events import CallEnded, CallOutput, CallRunning, CallStarted, CallView
 from mmd.messages import HookContext, Json, join
 from mmd.processes import describe_exit
@@ -11,6 +11,7 @@ from mmd.session.report import Answer
 from mmd.tools.base import Output
 from mmd.tools.excerpt import Excerpt
 from mmd.turn.calls import filter_output, text_with_error
+from mmd.turn.loop import Question, filter_question
 
 
 async def run_as_user(context: RunContext, command: str) -> Answer:
@@ -18,19 +19,31 @@ async def run_as_user(context: RunContext, command: str) -> Answer:
     if not command.strip():
         raise UsageError("write a command after !")
     async with context.turn() as turn:
-        with turn.step("tool", "bash", command) as step:
+        shown = await _filtered(turn, command)
+        with turn.step("tool", "bash", shown or "") as step:
             audit = step.span.audit
-            audit.input, audit.sandboxed, audit.approved_by = {"command": command}, False, "user"
+            audit.input, audit.sandboxed, audit.approved_by = {"command": shown}, False, "user"
             started = time.perf_counter()
             output = await _run(step, command)
-            tool: Json = {"id": "user", "name": "bash", "input": audit.input}
+            tool: Json = {"id": "user", "name": "bash", "input": {"command": command}}
             fields = {"tool": tool, "durationMs": round((time.perf_counter() - started) * 1000)}
             output, hook_context = await filter_output(step, fields, output)
-        turn.describe_span(f"!{command}")
-        turn.session.set_title(f"!{command}")
-        told = join(f"The user ran this command: {command}", text_with_error(output), hook_context)
-        turn.session.history.add(HookContext(told))
+        if shown is not None:
+            turn.describe_span(f"!{shown}")
+            turn.session.set_title(f"!{shown}")
+            ran = f"The user ran this command: {shown}"
+            told = join(ran, text_with_error(output), hook_context)
+            turn.session.history.add(HookContext(told, is_output=True))
     return Answer()
+
+
+async def _filtered(context: RunContext, command: str) -> str | None:
+    """Return the line as the model and the store may have it, or None if a hook refuses it."""
+    try:
+        return (await filter_question(context, Question(command))).text
+    except Refused as refusal:
+        context.session.notify(f"this command is left out of the conversation, since {refusal}")
+        return None
 
 
 async def _run(context: RunContext, command: str) -> Output:
@@ -41,7 +54,7 @@ async def _run(context: RunContext, command: str) -> Output:
         text(chunk)
         context.emit(CallOutput(call_id, chunk.decode(errors="replace")))
 
-    view = CallView(command, "execute", context.span.audit.input)
+    view = CallView(command, "execute", {"command": command})
     context.emit(CallStarted(call_id, session.chain, view, "bash"))
     context.emit(CallRunning(call_id))
     error: str | None = "cancelled"

@@ -11,7 +11,7 @@ from mmclient import contract
 from mmd.clock import Clock
 from mmd.errors import ContentRefused, MmError, Refused
 from mmd.events import Activity, Event, Notice, Text, Thought
-from mmd.messages import AssistantMessage, Redaction, TurnEnd, TurnStart, Usage, excerpt
+from mmd.messages import AssistantMessage, TurnEnd, TurnStart, Usage, excerpt
 from mmd.session.budget import Budget, limit_reached, with_defaults
 from mmd.session.client import Client
 from mmd.session.inbox import Inbox
@@ -131,10 +131,11 @@ class RunContext(Struct, frozen=True):
         history = self.session.history
         self.session.busy = False
         self.doing(None)
-        if isinstance(failure, ContentRefused) and history.has_calls:
-            history.add(Redaction())
-        if isinstance(failure, Refused | ContentRefused):
+        is_rejected = isinstance(failure, ContentRefused)
+        if isinstance(failure, Refused):
             take_back = not history.has_calls
+        elif is_rejected:
+            take_back = not history.has_reply
         else:
             if failure and self.streams and (text := "".join(self.draft)).strip():
                 history.add(AssistantMessage(text, partial=True))
@@ -142,7 +143,7 @@ class RunContext(Struct, frozen=True):
         ending = _ending(failure)
         if failure is None and self.report.unapproved:
             ending = replace(ending, status=contract.UNAPPROVED)
-        history.end_turn(ending, take_back=take_back)
+        history.end_turn(ending, take_back=take_back, redact=is_rejected)
 
     def emit(self, event: Event) -> None:
         if isinstance(event, Text | Thought):

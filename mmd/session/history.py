@@ -30,6 +30,7 @@ from mmd.store.journal import Journal
 
 INTERRUPTED = "The call was interrupted. It may have run in part, in full or not at all."
 _REDACTED = "The call ran, but its result is left out because the model's server refused it."
+_LEFT_OUT = "[A text is left out here, because the model's server refused it.]"
 _CANCELLED = "[The user cancelled this request. I will not carry on with it unless asked again.]"
 _STOPPED = "[This request was interrupted before I had finished.]"
 _TOKENS_AROUND_A_MESSAGE = 4
@@ -82,6 +83,7 @@ class History:
         self._before_question: _Checkpoint | None = None
         self._summary: UserMessage | None = None
         self._lasting_context: list[str] = []
+        self._unread_output: list[str] = []
         self._awaited: dict[str, ToolResult | None] = {}
         self._undelivered: list[tuple[ToolResult, Callable[[], None]]] = []
 
@@ -124,11 +126,13 @@ class History:
             if any(message is result for message in reversed(self.messages)):
                 on_delivered()
 
-    def end_turn(self, ending: TurnEnd, *, take_back: bool) -> None:
+    def end_turn(self, ending: TurnEnd, *, take_back: bool, redact: bool = False) -> None:
         """Leave a conversation that the next question can follow."""
         self._close_open_calls()
         if take_back and self._before_question:
             self.add(Retraction())
+        if redact:
+            self.add(Redaction())
         self.was_taken_back = take_back
         self.add(ending)
 
@@ -158,6 +162,7 @@ class History:
                 self._awaited = dict.fromkeys(call.id for call in entry.calls)
                 self.has_reply = True
                 self.has_calls |= bool(entry.calls)
+                self._unread_output.clear()
             case ToolResult():
                 # Parallel calls end in any order; their results join in the order of the calls.
                 self._awaited[entry.call_id] = entry
@@ -174,6 +179,8 @@ class History:
                 self._in_turn = self.has_reply = False
             case HookContext():
                 self.pending_context = join(self.pending_context, entry.text)
+                if entry.is_output:
+                    self._unread_output.append(entry.text)
                 if entry.lasting:  # the first and the latest, or each resume would add one
                     self._lasting_context[1:] = [entry.text]
             case Summary():
@@ -208,12 +215,21 @@ class History:
         self.has_reply = self.has_calls = False
 
     def _apply_redaction(self) -> None:
+        """The server does not say which text it refused, so all that it has never taken goes."""
+        for output in self._unread_output:
+            self.pending_context = self.pending_context.replace(output, _LEFT_OUT)
         messages = list(self.messages)
         for index, message in reversed(list(enumerate(messages))):
-            if isinstance(message, AssistantMessage):
-                break
-            if isinstance(message, ToolResult):
-                messages[index] = replace(message, text=_REDACTED, images=())
+            match message:
+                case ToolResult():
+                    messages[index] = replace(message, text=_REDACTED, images=())
+                case UserMessage() if message is not self._summary:
+                    rules = (text for text in self._lasting_context if text in message.context)
+                    messages[index] = UserMessage(_LEFT_OUT, join(*rules))
+                case AssistantMessage(relayed=True):
+                    messages[index] = replace(message, text=_LEFT_OUT)
+                case _ if message.text not in (_CANCELLED, _STOPPED):
+                    break
         self._replace(messages)
 
     def _mark_if_unfinished(self, mark: str) -> None:

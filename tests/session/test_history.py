@@ -3,10 +3,11 @@
 import json
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 
-from tests.support import Answer, Held, RpcError, call, http_error, wait_until
+from tests.support import Answer, Held, RpcError, call, calls, http_error, wait_until
 from tests.support.conversations import fault_in
 from tests.support.peers import ask, local
 
@@ -108,6 +109,56 @@ def test_a_tool_result_that_the_server_refuses_is_left_out(mm, model):
         client.prompt(session := client.new_session(), "Read it.")
     assert client.prompt(session, "Next.")["answer"] == "Fine."
     assert "left out" in model.requests[-1].contents("tool")[0]
+
+
+def steered(client, session, model):
+    model.say(call("bash", command="touch began; until [ -e go ]; do sleep 0.01; done"))
+    turn = client.start_prompt(session, "Wait.")
+    wait_until(Path(client.cwd, "began").exists)
+    client.call("_mm/steer", sessionId=session, text="OFFENSIVE")
+    Path(client.cwd, "go").touch()
+    client.result(turn)
+
+
+def typed_command(client, session, model):
+    client.call("_mm/shell", sessionId=session, command="cat page.txt")
+    client.prompt(session, "So?")
+
+
+def typed_relay(client, session, model):
+    model.say("OFFENSIVE", to="expert")
+    client.prompt(session, "/ask-expert Why?")
+    client.prompt(session, "So?")
+
+
+def cancelled_calls(client, session, model):
+    model.say(calls(call("read", path="page.txt"), call("bash", command="touch began; sleep 99")))
+    turn = client.start_prompt(session, "Look.")
+    wait_until(Path(client.cwd, "began").exists)
+    cancel(client, session, turn)
+    client.prompt(session, "So?")
+
+
+@pytest.mark.parametrize("wording", ["FILTERED", "no"])
+@pytest.mark.parametrize("way_in", [steered, typed_command, typed_relay, cancelled_calls])
+def test_no_refused_text_ends_a_conversation(mm, model, way_in, wording):
+    mm.write("page.txt", "OFFENSIVE")
+    hooks = {"sessionStart": [mm.hook("rules", {"context": "House rules."})]}
+    client = mm.connect(mm.agent(yolo=True, hooks=hooks, mmConfigs={"expert": local(mm, "expert")}))
+    model.always(lambda sent: http_error(400, wording) if "OFFENSIVE" in sent.text else "Fine.")
+    with pytest.raises(RpcError, match="400"):
+        way_in(client, session := client.new_session(), model)
+    assert client.prompt(session, "Next.")["answer"] == "Fine."
+    assert "House rules." in next_request(mm, model, client, session, True).text
+
+
+def test_a_typed_command_passes_the_filter_for_questions(mm, model):
+    client = mm.connect(mm.agent(hooks={"preGeneration": [masking(mm, "prompt")]}))
+    line = f"KEY={SECRET}; echo ${{#KEY}}"
+    client.call("_mm/shell", sessionId=(session := client.new_session()), command=line)
+    sent = next_request(mm, model, client, session, False).last
+    assert f"KEY=[hidden]; echo ${{#KEY}}\n\n{len(SECRET)}" in sent
+    assert mm.stored(SECRET.encode()) == []
 
 
 def test_a_cut_off_summary_replaces_nothing(mm, model):
