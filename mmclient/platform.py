@@ -27,6 +27,7 @@ _F_SEAL_SHRINK = 2
 _F_SEAL_GROW = 4
 _F_SEAL_WRITE = 8
 _MADV_POPULATE_WRITE = 23
+_CLOCK_REALTIME_COARSE = 5
 _NAMESPACES = ("ipc", "mnt", "net", "pid", "user", "uts")
 _RIGHTS = ("Uid", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp", "Seccomp_filters")
 _HANGUP_BIT = 1
@@ -190,6 +191,13 @@ def populate_pages(address: int, size: int) -> None:
 
 
 # Files
+
+
+def file_time_ns() -> int:
+    """Return the time that a file changed now would get. It lags behind the exact time."""
+    import time
+
+    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
 def memory_file(name: str) -> int:

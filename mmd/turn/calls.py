@@ -24,6 +24,9 @@ from mmd.turn.attachments import attachments_field, kept_images
 from mmd.turn.hosts import HostApprovals
 from mmd.turn.repeats import RepeatedFailures
 
+_SILENT_SUCCESS = "The call succeeded."
+"""For a call with no output, which a small model would take for a failure."""
+
 
 class TurnInvocation(Invocation, frozen=True, kw_only=True):
     """What a tool that does work of its own in the tree needs besides."""
@@ -250,7 +253,7 @@ class CallRun:
         context, session = self._context, self._context.session
         text, failed = text_with_error(output), outcome != "ok"
         warning = self._repeats.note(self._call, text if failed else None, self._seconds)
-        told = join(text, output.context, self._hook_context, warning) or "(no output)"
+        told = join(text, output.context, self._hook_context, warning) or _SILENT_SUCCESS
         result = ToolResult(self._call.id, told, failed, output.images)
         session.history.add_result(result, output.on_delivered)
         session.tracer.annotate(context.span, {"call": self._call.id}, output=text)

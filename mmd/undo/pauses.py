@@ -3,8 +3,7 @@
 import time
 from bisect import bisect
 
-_FILE_CLOCK = 5
-"""CLOCK_REALTIME_COARSE, by which files are stamped. It lags behind the exact time."""
+from mmclient import platform
 
 
 class Pauses:
@@ -19,7 +18,7 @@ class Pauses:
 
     def end(self) -> None:
         if len(self._edges) % 2:
-            self._edges.append(max(self._edges[-1], time.clock_gettime_ns(_FILE_CLOCK)))
+            self._edges.append(max(self._edges[-1], platform.file_time_ns()))
 
     def stop(self) -> None:
         """Have no more pauses, since the question may change files at any time from now on."""
