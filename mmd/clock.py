@@ -2,7 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 
 
 class Clock:
@@ -14,9 +20,12 @@ class Clock:
         self._timeout: asyncio.Timeout | None = None
         self._left: float | None = None
 
-    @asynccontextmanager
-    async def limit(self, seconds: float | None) -> AsyncIterator[None]:
+    def limit(self, seconds: float | None) -> AbstractAsyncContextManager[None]:
         """Cancel the body and raise `TimeoutError` once it has run for `seconds`."""
+        return nullcontext() if seconds is None else self._limit(seconds)
+
+    @asynccontextmanager
+    async def _limit(self, seconds: float) -> AsyncIterator[None]:
         self._left = seconds
         try:
             async with asyncio.timeout(None if self._pauses else seconds) as self._timeout:

@@ -85,7 +85,8 @@ class ModelClient:
             self._http.connect_ahead(endpoint)
 
     async def _known_tariff(self) -> Tariff | None:
-        return await asyncio.shield(self._price_lookup())  # other sessions share the lookup
+        lookup = self._price_lookup()  # other sessions share it
+        return lookup.result() if lookup.done() else await asyncio.shield(lookup)
 
     def _price_lookup(self) -> asyncio.Future[Tariff | None]:
         self._tariff = self._tariff or self._find_tariff()

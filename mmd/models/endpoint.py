@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from mmd.addresses import parse_address, proxy_for, without_credentials
+from mmd.cache import LruCache
 from mmd.config.values import ModelChoice
 from mmd.errors import ConfigError, MmError, ModelError
 from mmd.masking import basic_login, secrets_in
@@ -14,6 +15,7 @@ from mmd.variables import expand, secret_headers, variables_in
 STALL_SECONDS = 300.0
 """A large model on a CPU may read a long prompt for minutes before its first word."""
 STALL_VARIABLE = "MM_MODEL_STALL_SECONDS"
+_ENDPOINTS_KEPT = 16
 _OLLAMA_PORT = 11434
 _ANTHROPIC_TOKEN = "ANTHROPIC_AUTH_TOKEN"
 """Gateways to Anthropic's API want this one as a bearer token."""
@@ -88,6 +90,21 @@ def written_url(choice: ModelChoice, env: Mapping[str, str]) -> str:
     provider = PROVIDERS[choice.provider]
     written = (choice.base_url or env.get(provider.url_variable, "")).strip() or provider.url
     return _ollama_url(written) if choice.provider == "ollama" else written
+
+
+class Endpoints:
+    """Keeps each model's latest endpoint, since a client's sessions all ask for the same one."""
+
+    def __init__(self) -> None:
+        self._latest = LruCache[str, tuple[object, Endpoint]](_ENDPOINTS_KEPT)
+
+    def get(self, choice: ModelChoice, env: Mapping[str, str], command_key: str = "") -> Endpoint:
+        inputs = (choice, env, command_key)
+        latest = self._latest.get(choice.name)
+        if not (latest and latest[0] == inputs):
+            latest = inputs, locate(*inputs)
+            self._latest.put(choice.name, latest)
+        return latest[1]
 
 
 def locate(choice: ModelChoice, env: Mapping[str, str], command_key: str = "") -> Endpoint:

@@ -13,7 +13,7 @@ from mmd.models.apis.ollama import Ollama
 from mmd.models.apis.responses import Responses
 from mmd.models.base import Model
 from mmd.models.client import ModelClient
-from mmd.models.endpoint import written_url
+from mmd.models.endpoint import Endpoints, written_url
 from mmd.models.http import Http
 from mmd.models.local.servers import LocalServers, as_served
 from mmd.models.lookups import SharedLookups
@@ -43,6 +43,7 @@ class Models:
     def __init__(self) -> None:
         self._http = Http()
         self._windows: SharedLookups[int | None] = SharedLookups()
+        self._endpoints = Endpoints()
         self._keys: SharedLookups[str] = SharedLookups()
         self._key_commands = Scope()
         self._prices = PriceList()
@@ -56,7 +57,9 @@ class Models:
             server = LocalServer(choice, env, self._local)
             choice = as_served(choice)
         else:
-            server = RemoteServer(choice, process_env, self._keys, self._key_commands)
+            server = RemoteServer(
+                choice, process_env, self._endpoints, self._keys, self._key_commands
+            )
         api = _APIS[api_name(choice, env)](choice)
         find_tariff = partial(self._prices.find, choice, env)
         return ModelClient(api, server, self._http, self._windows, find_tariff)

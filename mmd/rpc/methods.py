@@ -26,7 +26,9 @@ class Params(Struct, frozen=True, rename="camel", kw_only=True):
 
     def extra(self, name: str, type_: type[P]) -> P | None:
         """A value that another mm put under `_meta.mm`."""
-        ours = msgspec.convert((self.meta or {}).get("mm", {}), Json)
+        if not self.meta:
+            return None
+        ours = msgspec.convert(self.meta.get("mm", {}), Json)
         return None if ours.get(name) is None else msgspec.convert(ours[name], type_)
 
 

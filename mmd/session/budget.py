@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import asdict
@@ -16,6 +17,7 @@ _REPLY_TOKENS = 16_384
 """The room that is reserved for the reply to a request in flight."""
 
 
+@lru_cache
 def with_defaults(limits: Limits) -> Limits:
     """Defaults are for the top agent alone: in a callee they would undo a raised limit."""
     chosen = {name: value for name, value in asdict(limits).items() if value is not None}

@@ -146,6 +146,7 @@ class Session:
         self.team = setup.team
         self.agent = agent = setup.agent
         self.lineage = setup.lineage
+        self.is_top = not self.lineage.chain
         self.policy = setup.policy
         self.chain = (*self.lineage.chain, agent.name)
         options = self.tree.settings if self.is_top else Settings()
@@ -207,17 +208,10 @@ class Session:
             env = self.sandbox.program_env(choice.api_key_command, env)
         self.model = self.services.models.open(choice, env)
         self.record.model = str(choice)
-        self.unestimated_tokens = None
-
-    @property
-    def is_top(self) -> bool:
-        return not self.lineage.chain
-
-    @property
-    def key_variables(self) -> frozenset[str]:
+        own = key_variables(choice, self.process_env.env)
+        self.key_variables = self.lineage.key_variables | keys_of(self.team) | own
         """The variables that hold the keys of this model, of its team and of those above."""
-        own = key_variables(self.model_choice, self.process_env.env)
-        return self.lineage.key_variables | keys_of(self.team) | own
+        self.unestimated_tokens = None
 
     @property
     def history(self) -> History:
