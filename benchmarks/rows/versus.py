@@ -1,14 +1,12 @@
 """Beside other runtimes"""
 
-import shlex
 import shutil
 import time
 
 from benchmarks import installs, work
 from benchmarks.daemon import Daemon
 from benchmarks.figures import Figure, faster, within
-
-HOOKS = 20
+from benchmarks.rows.hooks import beside_node
 
 
 def oneshot(lab):
@@ -73,27 +71,15 @@ def concurrent(lab):
     yield faster(f"{count} turns, 100 at once", own, "openai-agents", theirs, 8)
 
 
-def _hook_beside_node(lab, hook):
-    """What one of 20 hooks on an event adds to a turn: this hook, and the one for Node."""
-    daemon, script = Daemon(lab), None
-    if node := lab.peer(installs.node):
-        line = shlex.join([node, str(installs.PROGRAMS / "guard.cjs")])
-        script = work.guarded_turn(daemon, {"command": line}, HOOKS)
-    bare, own, theirs = lab.race(
-        work.turn(daemon, "bash-1"), work.guarded_turn(daemon, hook, HOOKS), script, rounds=8
-    )
-    return (own - bare) / HOOKS, theirs and (theirs - bare) / HOOKS
-
-
 def wasm_hook(lab):
-    own, node = _hook_beside_node(lab, work.SMALL_GUARD)
+    own, node = beside_node(lab, work.SMALL_GUARD)
     yield faster("One small wasm hook, all in", own, "a Node hook", node, 100)
 
 
 def go_hook(lab):
     label = "One hook built with standard Go, all in"
     if module := lab.peer(installs.go_guard):
-        own, node = _hook_beside_node(lab, {"wasm": module})
+        own, node = beside_node(lab, {"wasm": module})
         yield faster(label, own, "a Node hook", node, 30)
     else:
         yield Figure(label, "", "Go", verdict="missing")
