@@ -44,9 +44,10 @@ class Confinement:
         parking: Parking,
     ) -> None:
         self.network = Network(planner.bounds, planner.env.env, notify)
-        self.keeper = BoxKeeper(planner, program, self.network, serve, self._tell, parking)
-        self.keeper.on_release = lambda: parking.unused.discard(self)
-        self._unused_boxes = parking.unused
+        self._keeper: BoxKeeper | None = None
+        self._program = program
+        self._serve: Serve | None = serve
+        self._parking = parking
         self._planner = planner
         self._locator = locator
         self._notify = notify
@@ -58,24 +59,49 @@ class Confinement:
         self._first_command_ns: int | None = None
         self._warming: asyncio.Task[None] | None = None
 
+    @property
+    def keeper(self) -> BoxKeeper:
+        """Made on first use, so that a session that runs no command pays nothing."""
+        if self._keeper is None:
+            if self._serve is None:
+                raise ProcessError("was not run, since its session has ended")
+            self._keeper = BoxKeeper(
+                self._planner, self._program, self.network, self._serve, self._tell, self._parking
+            )
+            self._keeper.hold(self._questions > 0)
+        return self._keeper
+
+    def close(self) -> None:
+        self._serve = None  # which leads back here
+        if self._keeper:
+            self._keeper.close()
+        else:
+            self._planner.scratch.remove()
+
+    def invalidate(self) -> None:
+        if self._keeper:
+            self._keeper.invalidate()
+
     @asynccontextmanager
     async def question(self, *, warm: bool) -> AsyncIterator[None]:
         """A callee's question is part of its caller's."""
-        if not self._questions:
-            self.keeper.invalidate()
+        if self._keeper and not self._questions:
+            self._keeper.invalidate()
+            self._keeper.hold(True)
             self._told.clear()
         self._questions += 1
         timer = warm and asyncio.get_running_loop().call_later(WARM_AFTER_SECONDS, self._warm)
         try:
-            with self.keeper.held():
-                try:
-                    yield
-                except MmError:
-                    await self._review()
-                    raise
+            try:
+                yield
+            except MmError:
                 await self._review()
+                raise
+            await self._review()
         finally:
             self._questions -= 1
+            if self._keeper and not self._questions:
+                self._keeper.hold(False)
             if timer:
                 timer.cancel()
 
@@ -83,7 +109,7 @@ class Confinement:
         """Run a command. Return its status, and whether a job still holds its output."""
         try:
             box = await self.keeper.ready()
-            self._unused_boxes.discard(self)
+            self._parking.unused.discard(self.keeper)
             self._first_command_ns = self._first_command_ns or time.time_ns()
             result = await self._run_in(box, command)
             self.keeper.start_spare_shell(command.env)
@@ -103,11 +129,13 @@ class Confinement:
         status = None
 
         def keep(chunk: bytes) -> None:
-            sample(chunk)
-            command.output(chunk)
+            # What a command read from a file that has lost its cover must not reach the model.
+            if box.alive and not self.keeper.end_if_exposed():
+                sample(chunk)
+                command.output(chunk)
 
         try:
-            with self.keeper.held(), self._planner.activity.command():
+            with self._planner.activity.command():
                 shell = self.keeper.start_shell(box, command)
                 status = await shell.wait(keep, command.later)
             if not box.alive:
@@ -115,6 +143,7 @@ class Confinement:
                 cause = f": {shown(said)}" if said else ""
                 self._tell(Note(f"it was ended while this command ran{cause}", advice=""))
         finally:
+            self.keeper.end_if_exposed()
             self.keeper.check()
             self._explain(command.line, str(sample), status != 0, view, command.env.cwd)
         return status, shell.child.left_output_open
@@ -137,8 +166,9 @@ class Confinement:
             with suppress(ProcessError):  # the first command will say so
                 await self.keeper.update(start=True)
 
-        if len(self._unused_boxes) < MAX_UNUSED_BOXES and self._first_command_ns is None:
-            self._unused_boxes.add(self)
+        unused = self._parking.unused
+        if self._serve and len(unused) < MAX_UNUSED_BOXES and self._first_command_ns is None:
+            unused.add(self.keeper)
             self._warming = asyncio.create_task(warm())
 
     async def _search_again(self) -> None:
@@ -148,7 +178,7 @@ class Confinement:
 
     async def _review(self) -> None:
         """Look at what a question's commands left behind."""
-        if self._questions > 1:
+        if self._questions > 1 or not self._keeper:
             return
         self.keeper.check()
         since, self._first_command_ns = self._first_command_ns, None

@@ -17,18 +17,20 @@ from mmd.sandbox.layout import Layout
 from mmd.sandbox.notes import HOW_TO_LEAVE, Note
 from mmd.sandbox.parking import Parked, Parking
 from mmd.sandbox.planner import Planner
-from mmd.sandbox.safe_files import put_link
+from mmd.sandbox.safe_files import put_link, shown
 from mmd.sandbox.shell import Command, Shell
 from mmd.sandbox.storage import Scratch, make_private_folder
 from mmd.sandbox.variables import PROXY_PORT, SOCKET_NAME, inside_env
 
 IDLE_SECONDS = 30
 """After this long with no question and no job, a box is let go. The next command starts another."""
+WATCH_SECONDS = 0.05
 
 Serve = Callable[[socket.socket], Awaitable[Callable[[], None]]]
 """Starts to answer a listening socket, and returns the function that stops it."""
 
 _JOBS_LOST = "background jobs were ended, since {}"
+_REBUILT = "the sandbox had to be rebuilt around a protected or secret file"
 _START_AGAIN = "Start again those that you need."
 _KEEP_IN_GIT = f"If git tracks it, do not commit that change. {HOW_TO_LEAVE}"
 
@@ -57,20 +59,20 @@ class BoxKeeper:
         """Of the protected files. -1 once the project must be searched again."""
         self._unwatched = False
         """Whether something in the box may have run since the last check."""
-        self._had_jobs = False
-        """Since the last search."""
+        self._jobs_until_ns = 0
+        """When jobs may last have run, if any did since the last search."""
         self._ending: asyncio.Task[None] | None = None
         """Waits for the processes of a box that was let go."""
-        self._holds = 0
+        self._is_held = False
         self._approved_changes = 0
         self._update: asyncio.Task[None] | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
+        self._is_watching = False
         self._spare: Shell | None = None
         self._env: tuple[ProcessEnv, str | None, ProcessEnv] | None = None
         self._stop_serving: Callable[[], None] | None = None
         self._closed = False
         planner.protected.keepers.add(self)
-        self.on_release: Callable[[], None] = lambda: None
 
     @property
     def layout(self) -> Layout:
@@ -89,6 +91,7 @@ class BoxKeeper:
         if not (self._box and self._box.alive):
             raise ProcessError("was not run, since its sandbox ended as it started")
         self._unwatched = True
+        self._watch_soon()
         return self._box
 
     async def update(self, *, start: bool) -> None:
@@ -132,7 +135,8 @@ class BoxKeeper:
         if not (self._unwatched and self._layout) or self._approved_changes:
             return
         is_busy = self._is_busy()
-        self._had_jobs |= is_busy
+        if is_busy or self._jobs_until_ns:
+            self._jobs_until_ns = time.time_ns()
         self._unwatched = is_busy or self._ending is not None
         if not self._layout.has_unguarded_changes():
             return
@@ -145,6 +149,26 @@ class BoxKeeper:
         except OSError as error:
             self._tell(Note(f"a protected path was changed, and that stays: {error}", advice=""))
             self.invalidate()
+
+    def end_if_exposed(self) -> bool:
+        """End the box if a file that it guarded was saved from outside. Return whether it was."""
+        if not (self._box and (path := self.layout.replaced())):
+            return False
+        fact = f"{shown(path)} was saved while commands ran, and for a moment they could reach it"
+        self._tell(Note(fact, advice="So mm ended them."))
+        self._release(_REBUILT if self._box.jobs else None)
+        return True
+
+    def _watch_soon(self) -> None:
+        if self._box and self._unwatched and not self._is_watching:
+            self._is_watching = True
+            asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch)
+
+    def _watch(self) -> None:
+        self._is_watching = False
+        if self._is_busy():
+            self.end_if_exposed()
+        self._watch_soon()
 
     def unguarded(self) -> Collection[str]:
         """Return the absent protected paths that something in the box could make right now."""
@@ -166,15 +190,10 @@ class BoxKeeper:
             self._layout.accept_changes()
         self.invalidate()
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep the box for the length of the block, even if it is idle."""
-        self._holds += 1
-        try:
-            yield
-        finally:
-            self._holds -= 1
-            self._plan_release()
+    def hold(self, is_held: bool) -> None:
+        """While it is held, the box is kept even if it is idle."""
+        self._is_held = is_held
+        self._plan_release()
 
     def close(self) -> None:
         self._closed = True
@@ -246,16 +265,17 @@ class BoxKeeper:
         self._planned_version = self._planner.protected.version
         facts: list[str] = []
         began = time.time_ns()
-        in_use = self._layout if self._had_jobs or self._is_busy() else None
-        self._had_jobs = False
-        layout = await asyncio.to_thread(self._planner.plan, facts.append, in_use)
+        may_have_jobs = self._is_busy() or (self._jobs_until_ns and self._unwatched)
+        in_use = self._layout if may_have_jobs else None
+        jobs_until_ns, self._jobs_until_ns = self._jobs_until_ns, began if in_use else 0
+        layout = await asyncio.to_thread(self._planner.plan, facts.append, in_use, jobs_until_ns)
         self._planner.activity.forget_before(began)
         for fact in facts:
             self._tell(Note(fact, advice=""))
         if self._box and not self._box.alive:
             self._release("the sandbox was killed")
         elif self._box and not self.layout.serves_for(layout):
-            self._release("the sandbox had to be rebuilt around a protected or secret file")
+            self._release(_REBUILT)
         if self._layout:
             self._layout.close()
         self._layout = layout
@@ -283,12 +303,12 @@ class BoxKeeper:
         return Box(self._program, self.layout.view, self._planner.env)
 
     def _note_exit(self) -> None:
-        if self._box and not self._holds:
+        if self._box and not self._is_held:
             self.check()
             self._plan_release()
 
     def _plan_release(self) -> None:
-        if self._holds or not self._box:
+        if self._is_held or not self._box:
             return
         if self._idle_timer:
             self._idle_timer.cancel()
@@ -297,11 +317,11 @@ class BoxKeeper:
         )
 
     def _release_if_idle(self) -> None:
-        if not (self._holds or self._update or self._is_busy()):
+        if not (self._is_held or self._update or self._is_busy()):
             self._release("the sandbox was killed")
 
     def _release(self, cause: str | None = None) -> None:
-        self.on_release()
+        self._parking.unused.discard(self)
         box = self._box
         if box is None:
             return

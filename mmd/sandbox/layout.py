@@ -18,6 +18,8 @@ class Layout:
         self.git_settings: str | None = None
         self._identities: dict[str, tuple[int, int]] = {}
         self._held: list[int] = []
+        self.watched: list[str] = []
+        """The protected and secret files that the user may save while commands run."""
 
     def remember(self, path: str) -> None:
         """Note which file a mount lies on. It is held open, or another could get its inode."""
@@ -34,6 +36,13 @@ class Layout:
         """Return whether nothing was saved, created or removed under a mount or in place of one."""
         is_same = all(_identity(path) == known for path, known in self._identities.items())
         return is_same and not self.has_unguarded_changes()
+
+    def replaced(self) -> str | None:
+        """Return a watched path that holds a new file. The mount went with the old one."""
+        for path in self.watched:
+            if _identity(path) not in (None, self._identities.get(path)):
+                return path
+        return None
 
     def has_unguarded_changes(self) -> bool:
         is_relinked = any(link_target(link) != target for link, target in self.links.items())
@@ -66,7 +75,10 @@ class Layout:
 
 def move_aside(path: str) -> str:
     new = set_aside(path)
-    return f"{shown(path)} is protected, so the new one was set aside as {shown(new)}"
+    return (
+        f"{shown(path)} is protected, so the new one was set aside as {shown(new)}. "
+        "To keep it, rename it back outside the sandbox"
+    )
 
 
 def _identity(path: str) -> tuple[int, int] | None:

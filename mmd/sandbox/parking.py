@@ -25,7 +25,7 @@ class Parked(NamedTuple):
 class Parking:
     def __init__(self) -> None:
         self.unused: set[object] = set()
-        """The owners of the boxes that were started ahead, and have run nothing yet."""
+        """The keepers of the boxes that were started ahead, and have run nothing yet."""
         self._parked: dict[Box, tuple[Parked, asyncio.TimerHandle]] = {}
 
     def offer(self, parked: Parked) -> bool:

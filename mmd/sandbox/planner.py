@@ -1,5 +1,6 @@
 """Works out a box's layout from the files as they are now. This blocks, so it runs in a thread."""
 
+import math
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -93,10 +94,13 @@ class Planner:
         tracked = (f"{repository.work_tree}/{name}" for name in repository.read_index().blob_ids())
         return list(filter(self._is_denied, tracked))
 
-    def plan(self, report: Callable[[str], None], in_use: Layout | None) -> Layout:
+    def plan(
+        self, report: Callable[[str], None], in_use: Layout | None, jobs_until_ns: int
+    ) -> Layout:
         """Search the project, and write the files that the layout needs. Raise `OSError`.
 
         `in_use` is the layout of a box with background jobs, to which anything new may be due.
+        So may what changed before `jobs_until_ns`.
         """
         layout = Layout(View(self.base_view()))
         if in_use:
@@ -104,7 +108,8 @@ class Planner:
             layout.links = dict(in_use.links)
         view = layout.view
         found = self._search(view, report)
-        controls = self._review(filter(is_protected_name, found.controls), report, bool(in_use))
+        jobs_until = math.inf if in_use else jobs_until_ns
+        controls = self._review(filter(is_protected_name, found.controls), report, jobs_until)
         repositories = self._repositories(controls)
         placeholder = self._make_state_folder(view)
         watched = (f"{folder}/{name}" for folder in self._tops() for name in WATCHED_NAMES)
@@ -116,6 +121,7 @@ class Planner:
         unreadable = self.secrets.select(found.secrets, found.denied)
         for path in sorted({*found.locked, *unreadable, *machine.socket_paths()}):
             view.cover(_locked_folder_above(path) or path)
+        layout.watched = [path for path in view if view.above(path)[1].is_real]
         for path in machine.root_only_paths():
             if view.at(path)[0] in SYSTEM_FOLDERS and view.at(path)[1] == READ:
                 view.cover(path)
@@ -156,12 +162,12 @@ class Planner:
         return total
 
     def _review(
-        self, found: Iterable[str], report: Callable[[str], None], had_jobs: bool
+        self, found: Iterable[str], report: Callable[[str], None], jobs_until_ns: float
     ) -> set[str]:
         """Deal with the protected names that commands have made. Return those that stay."""
         controls = set(found)
         new = [] if self._controls is None else sorted(controls - self._controls)
-        made = [path for path in new if had_jobs or self.activity.made(path)]
+        made = [path for path in new if self.activity.made(path, jobs_until_ns)]
         work_trees = [os.path.dirname(path) for path in made if path.endswith("/.git")]
         for work_tree in work_trees:
             report(

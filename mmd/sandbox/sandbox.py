@@ -1,8 +1,8 @@
 """A session's sandbox: the one place where its commands run, confined or not."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
 
 from mmd.config.values import Team
@@ -148,14 +148,9 @@ class Sandbox:
             self._program_envs[key] = known
         return known[1]
 
-    @asynccontextmanager
-    async def question(self, *, warm: bool) -> AsyncIterator[None]:
+    def question(self, *, warm: bool) -> AbstractAsyncContextManager[None]:
         """Surround a question. With `warm`, the box starts while the model thinks."""
-        if self._confinement is None:
-            yield
-            return
-        async with self._confinement.question(warm=warm):
-            yield
+        return self._confinement.question(warm=warm) if self._confinement else nullcontext()
 
     def attended_by(self, attendant: Attendant) -> AbstractContextManager[None]:
         """Within the block, put the hosts that commands ask for to this attendant."""
@@ -207,7 +202,7 @@ class Sandbox:
         """Let commands and file tools read the agent's skills."""
         beyond = [each for each in folders if not is_within_any(self.bounds.untrusted, each)]
         if self._planner.expose(beyond) and self._confinement:
-            self._confinement.keeper.invalidate()
+            self._confinement.invalidate()
 
     def log_folder(self) -> Location:
         """Return a folder that commands can read and can't change. Raise `OSError`."""
@@ -263,7 +258,7 @@ class Sandbox:
         if self.shared.users:
             return
         if self._confinement:
-            self._confinement.keeper.close()
+            self._confinement.close()
         else:
             self._planner.scratch.remove()
 

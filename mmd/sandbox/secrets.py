@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 from msgspec import Struct
 
+from mmclient import platform
 from mmd.paths import relative_to
 from mmd.policy.secrets import is_secret_name
 from mmd.sandbox.bounds import Bounds
@@ -18,8 +19,6 @@ from mmd.sandbox.safe_files import exists, is_within_any, parents, put_file, rea
 from mmd.sandbox.storage import ledger_path, make_private_folder
 from mmd.sandbox.survey import is_in_dependency_folder
 
-_FILE_CLOCK = 5
-"""CLOCK_REALTIME_COARSE, by which files are stamped. It lags behind the exact time."""
 _saving = threading.Lock()
 
 
@@ -32,7 +31,7 @@ class Activity:
 
     @contextmanager
     def command(self) -> Iterator[None]:
-        period = [time.clock_gettime_ns(_FILE_CLOCK), float("inf")]
+        period = [platform.file_time_ns(), float("inf")]
         self._periods.append(period)
         try:
             yield
@@ -42,12 +41,13 @@ class Activity:
     def includes(self, changed_ns: int) -> bool:
         return any(start <= changed_ns <= end for start, end in self._periods)
 
-    def made(self, path: str) -> bool:
+    def made(self, path: str, jobs_until_ns: float) -> bool:
         """Judge a file that the last search did not find. An older one was moved into sight."""
         with suppress(OSError):
             changed_ns = os.lstat(path).st_ctime_ns
             is_older = changed_ns < self._searched_ns
-            return self.includes(changed_ns) or (is_older and bool(self._periods))
+            is_commands = self.includes(changed_ns) or (is_older and bool(self._periods))
+            return is_commands or changed_ns <= jobs_until_ns
         return False
 
     def forget_before(self, moment_ns: int) -> None:

@@ -231,3 +231,51 @@ def test_the_private_home_can_be_deleted_between_sessions(mm, worker):
     first.close()
     shutil.rmtree(mm.home / "cache/sandbox-homes")
     worker().ok("touch ~/.new; test ! -e ~/.old")
+
+
+def save_while_running(mm, model, session, name, rest):
+    """The result of a command that waits for the user to save a file, and then runs `rest`."""
+    line = f"touch started; until grep -qs dummy {name}; do :; done; {rest}"
+    model.say(call("bash", command=line), "done")
+    asked = session.client.start_prompt(session.session, "go")
+    wait_until((mm.cwd / "started").exists)
+    save(mm, name, "KEY=dummy")
+    session.client.result(asked)
+    return model.requests[-1].last
+
+
+def test_a_secret_that_is_saved_during_a_command_does_not_reach_the_model(mm, model, worker):
+    mm.write(".env", "KEY=old")
+    session = worker()
+    result = save_while_running(mm, model, session, ".env", "cat .env")
+    assert "dummy" not in result and ".env was saved while commands ran" in result
+    assert "is a secret file" in session.sh("cat .env")
+
+
+def test_a_protected_file_that_is_saved_during_a_command_ends_it(mm, model, worker):
+    mm.write(".mcp.json", "{}")
+    session = worker()
+    save_while_running(mm, model, session, ".mcp.json", "sleep 20; echo x >> .mcp.json")
+    assert ".mcp.json was saved while commands ran" in session.notices
+    assert mm.read(".mcp.json") == "KEY=dummy"
+
+
+def test_a_job_does_not_outlast_a_save_between_questions(mm, worker):
+    mm.write(".env", "KEY=old")
+    session = worker()
+    start_job(mm, session)
+    save(mm, ".env", "KEY=dummy")
+    wait_until(lambda: not jobs(mm))
+    assert "background jobs were ended" in session.sh("true")
+
+
+def test_the_user_takes_back_a_file_that_was_set_aside(mm, worker):
+    session = worker()
+    start_job(mm, session)
+    mm.write(".mcp.json", "{}")
+    session.request()
+    wait_until((mm.cwd / ".mcp.json.set-aside").exists)
+    time.sleep(0.02)  # past the tick of the file system's clock in which the job ended
+    (mm.cwd / ".mcp.json.set-aside").rename(mm.cwd / ".mcp.json")
+    result = session.sh("cat .mcp.json")
+    assert result.startswith("{}") and "rename it back" in result
