@@ -68,6 +68,11 @@ class Child(ABC):
     def alive(self) -> bool:
         return not self._exited.is_set()
 
+    @property
+    def has_job(self) -> bool:
+        """Whether its process group lives on. A box counts its children's jobs itself."""
+        return False
+
     async def wait(self) -> int:
         """Return the exit status, once the sinks have all that the child itself wrote."""
         await self._exited.wait()
@@ -100,6 +105,14 @@ class LocalChild(Child):
         asyncio.get_running_loop().add_reader(self._descriptor, self._reap)
         tell_reaper(f"+ {mark} {process.pid}")
 
+    @property
+    def has_job(self) -> bool:
+        try:
+            os.killpg(self._process.pid, 0)
+        except OSError:
+            return False
+        return True
+
     def kill(self) -> None:
         self._kill_group()
         tell_reaper(f"! {self._mark}")
@@ -122,9 +135,4 @@ class LocalChild(Child):
         asyncio.get_running_loop().remove_reader(self._descriptor)
         os.close(self._descriptor)
         self._finish(self._process.wait())
-        try:
-            os.killpg(self._process.pid, 0)
-        except OSError:
-            tell_reaper(f"- {self._mark}")
-        else:
-            tell_reaper(f"~ {self._mark}")
+        tell_reaper(f"{'~' if self.has_job else '-'} {self._mark}")

@@ -71,6 +71,10 @@ class Confinement:
             self._keeper.hold(self._questions > 0)
         return self._keeper
 
+    @property
+    def jobs(self) -> int:
+        return self._keeper.jobs if self._keeper else 0
+
     def close(self) -> None:
         self._serve = None  # which leads back here
         if self._keeper:

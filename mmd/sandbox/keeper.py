@@ -79,6 +79,10 @@ class BoxKeeper:
         assert self._layout, "ready() comes first"
         return self._layout
 
+    @property
+    def jobs(self) -> int:
+        return self._box.jobs if self._box and self._box.alive else 0
+
     def invalidate(self) -> None:
         """Have the project searched again before the next command."""
         self._planned_version = -1

@@ -11,7 +11,7 @@ from mmd.policy.call import Reach
 from mmd.policy.rule import Rule
 from mmd.policy.rule_set import covers_line
 from mmd.policy.shell import MAX_PLAIN_BYTES
-from mmd.processes import ProcessEnv, Scope, Sink
+from mmd.processes import Child, ProcessEnv, Scope, Sink
 from mmd.sandbox import description, programs
 from mmd.sandbox.box import ChildScope
 from mmd.sandbox.confinement import Confinement
@@ -62,6 +62,7 @@ class Sandbox:
         self._planner = shared.planner
         self._confinement = shared.confinement
         self._outside = Scope()
+        self._outside_jobs: list[Child] = []
         self._program_envs: dict[tuple[str, ...], tuple[ProcessEnv, ProcessEnv]] = {}
         self._closed = False
         shared.users += 1
@@ -120,9 +121,16 @@ class Sandbox:
                 shell = Shell(self._outside, env, command.script, stdout)
                 status = await shell.wait(output, later)
             has_job = shell.child.left_output_open
+            if shell.child.has_job:
+                self._outside_jobs.append(shell.child)
         if has_job:
             on_background()
         return status
+
+    def count_jobs(self) -> int:
+        """Return how many background jobs of commands are running, in the box or outside."""
+        self._outside_jobs = [child for child in self._outside_jobs if child.has_job]
+        return len(self._outside_jobs) + (self._confinement.jobs if self._confinement else 0)
 
     async def scope(self) -> Scope:
         """Return a scope for a program with `sandbox: true`. Raise `ProcessError`."""
