@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
@@ -86,6 +86,8 @@ class Scan:
         self._top_repository: GitData | None = None
         self._folders: dict[bytes, Folder] = {}
         self._drafts: dict[bytes, Entries] = {}
+        self._unsorted: list[tuple[bytes, list[_Wanted]]] = []
+        """Listed folders, each with its new files, which may yet be borrowed."""
         self._wanted: list[_Wanted] = []
 
     def run(self) -> Snapshot:
@@ -93,8 +95,7 @@ class Scan:
             return Snapshot(os.urandom(8), {b"": Folder()})
         with disk.closing(disk.open_root(self._project.root)) as root, self._pool:
             self._visit(root, b"", Rules())
-            if self._loan:
-                self._take_loan(self._loan.result())
+            self._sort_out()
             self._copy(root)
         self._copies.commit()
         for prefix, entries in self._drafts.items():
@@ -126,6 +127,8 @@ class Scan:
             entries = self._drafts[prefix] = self._classify(prefix, stamps, rules)
             folder.subfolders = [name for name in entries if entries[name].kind is Kind.FOLDER]
         self._folders[prefix] = folder
+        if not self._loan or self._loan.done():
+            self._sort_out()
         for name in folder.subfolders:
             path = prefix + name + b"/"
             if path.count(b"/") <= MAX_DEPTH:
@@ -184,6 +187,8 @@ class Scan:
         tracked = rules.tracked(prefix)
         lender = rules.repository if self._loan else None
         entries: Entries = {}
+        wanted: list[_Wanted] = []
+        self._unsorted.append((prefix, wanted))
         for text, stamp in stamps.items():
             name, file_type = os.fsencode(text), stat.S_IFMT(stamp[MODE])
             if file_type not in _KEPT_TYPES:
@@ -201,7 +206,7 @@ class Scan:
             else:
                 entry = entries[name] = Entry(Kind.TOO_LARGE, stamp)
                 if stamp[SIZE] <= MAX_FILE_BYTES and not _left_for_size(before.get(name), stamp):
-                    self._wanted.append(_Wanted(prefix, name, entry))
+                    wanted.append(_Wanted(prefix, name, entry))
                     if lender and indexed and not rules.filtered.match(prefix, name):
                         entry.digest = lender.unchanged_digest(indexed, stamp) or b""
         return entries
@@ -228,14 +233,21 @@ class Scan:
         if len(sizes) > _WORTH_BORROWING_FILES or sum(sizes.values()) > _WORTH_BORROWING_BYTES:
             self._loan = self._pool.submit(self._borrowed.borrow, repository.objects, list(sizes))
 
-    def _take_loan(self, held: Mapping[bytes, int]) -> None:
-        for _, _, entry in self._wanted:
-            # Another size means that git converted the file, as it does with line ends.
-            if held.get(entry.digest) == entry.stamp[SIZE]:
-                entry.kind = Kind.BORROWED
+    def _sort_out(self) -> None:
+        """Borrow what git holds. A folder with nothing to copy is sealed now, to save memory."""
+        held = self._loan.result() if self._loan else {}
+        for prefix, files in self._unsorted:
+            for _, _, entry in files:
+                # Another size means that git converted the file, as it does with line ends.
+                if held.get(entry.digest) == entry.stamp[SIZE]:
+                    entry.kind = Kind.BORROWED
+                else:
+                    entry.digest = b""
+            if to_copy := [wanted for wanted in files if not wanted.entry.digest]:
+                self._wanted += to_copy
             else:
-                entry.digest = b""
-        self._wanted = [wanted for wanted in self._wanted if not wanted.entry.digest]
+                _seal(self._folders[prefix], self._drafts.pop(prefix))
+        self._unsorted.clear()
 
     def _copy(self, root: int) -> None:
         for prefix, files in self._within_budget().items():
