@@ -28,6 +28,8 @@ _F_SEAL_GROW = 4
 _F_SEAL_WRITE = 8
 _MADV_POPULATE_WRITE = 23
 _CLOCK_REALTIME_COARSE = 5
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _NAMESPACES = ("ipc", "mnt", "net", "pid", "user", "uts")
 _RIGHTS = ("Uid", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp", "Seccomp_filters")
 _HANGUP_BIT = 1
@@ -171,6 +173,16 @@ def trim_heap() -> None:
     """Give freed memory back to the system."""
     if malloc_trim := getattr(_libc(), "malloc_trim", None):  # musl has none
         malloc_trim(None)
+
+
+def limit_heap_slack(size: int) -> None:
+    """Keep about this much freed memory for each thread, where `trim_heap` does not reach.
+
+    glibc's own limit grows with the largest block that was freed, up to 64 MiB.
+    """
+    if mallopt := getattr(_libc(), "mallopt", None):  # musl has none
+        mallopt(_M_MMAP_THRESHOLD, size // 2)
+        mallopt(_M_TRIM_THRESHOLD, size)
 
 
 def written_pages(address: int, size: int) -> list[bool]:

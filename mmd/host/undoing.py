@@ -11,12 +11,13 @@ async def perform(
 ) -> tuple[str | None, report.Report]:
     """Act on the session named, or else on the latest with something to act on around `cwd`."""
     services = manager.services
+    anywhere = not session_id
     session_id = session_id or await services.undo.latest_session(cwd, action)
     if session_id is None:
         return None, report.of_nothing(action)
     top = services.archive.session(session_id).tree
     _require_at_rest(manager, top)
-    return top, await services.undo.perform(top, action)
+    return top, await services.undo.perform(top, action, anywhere=anywhere)
 
 
 def _require_at_rest(manager: SessionManager, session_id: str) -> None:

@@ -22,6 +22,7 @@ from mmd.undo.scan import Project
 
 _CHANGING_TOOLS = frozenset({"bash", "edit", "write"})
 _MAY_START_A_JOB = re.compile(r"(?<![&<>|])&(?=[\s)'\"]|$)|\bsetsid\b")
+"""Only a hint, which the count of jobs must confirm. That also grows when an older job forks."""
 
 
 @asynccontextmanager
@@ -55,10 +56,12 @@ def recorded_call(session: Session, action: Action) -> AbstractAsyncContextManag
     if call.tool == RELAY_TOOL:
         return recorded_relay(session, call.subject)
     _note_reach(recording, session, call, changes=action.changes_files)
-    if call.tool == "bash" and _MAY_START_A_JOB.search(call.subject):
-        recording.pauses.stop()
+    may_start_job = call.tool == "bash" and _MAY_START_A_JOB.search(call.subject)
     is_read_only = call.reach == "inside" and not session.sandbox.bounds.writable
-    return recording.step(changes=action.changes_files and not is_read_only)
+    return recording.step(
+        changes=action.changes_files and not is_read_only,
+        count_jobs=session.sandbox.count_jobs if may_start_job else None,
+    )
 
 
 def recorded_relay(session: Session, name: str) -> AbstractAsyncContextManager[None]:

@@ -1,7 +1,8 @@
 """What differs between two snapshots."""
 
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -51,20 +52,25 @@ def is_folder(state: State | None) -> bool:
     return state is not None and stat.S_ISDIR(state.mode)
 
 
+class Excuses(Protocol):
+    def protection(self, path: bytes) -> str: ...
+
+    def timing(self, path: bytes, now: Entry | None) -> str: ...
+
+
 class Comparison:
     """`changes` can be taken back, and are in the order of their paths. `unrecorded` cannot.
 
-    `excuse` gives the reason why a changed path is not the question's to undo, if there is one.
+    `excuses` gives the reason why a changed path is not the question's to undo, if there is one.
+    `lost` has the files whose deletion was excused, and that are under no new name.
     """
 
-    def __init__(
-        self, before: Snapshot, after: Snapshot, excuse: Callable[[bytes, Entry | None], str]
-    ) -> None:
+    def __init__(self, before: Snapshot, after: Snapshot, excuses: Excuses) -> None:
         self.changes: list[Change] = []
         self.unrecorded: dict[bytes, str] = {}
         self._before = before
         self._after = after
-        self._excuse = excuse
+        self._excuses = excuses
         self._left_out = {
             _identity(entry)
             for prefix, folder in before.folders.items()
@@ -72,8 +78,19 @@ class Comparison:
             for entry in folder.entries().values()
             if entry.kind not in RECORDED
         }
+        self._gone: dict[tuple[int, int], Change] = {}
+        self._arrived: dict[bytes, tuple[int, int]] = {}
         self._compare_folder(b"")
+        self._follow_moves()
+        self.changes = [change for change in self.changes if change.path not in self.unrecorded]
         self.changes.sort(key=lambda change: change.path)
+        self.lost = list(self._gone.values())
+
+    def _follow_moves(self) -> None:
+        """Excuse both ends of a move. A file keeps its own time when its folder is renamed."""
+        for path, identity in self._arrived.items():
+            if gone := self._gone.pop(identity, None):
+                self.unrecorded[path] = self.unrecorded[gone.path]
 
     def _compare_folder(self, prefix: bytes) -> None:
         old, new = self._before.folder(prefix), self._after.folder(prefix)
@@ -96,7 +113,7 @@ class Comparison:
             return
         if reason := next((_REASONS[kind] for kind in _REASONS if kind in kinds), ""):
             if (old and old.stamp) != (new and new.stamp):
-                self.unrecorded[path] = self._excuse(path, None) or reason
+                self.unrecorded[path] = self._excuses.protection(path) or reason
             return
         change = Change(path, _state(old), _state(new))
         if change.before != change.after:
@@ -104,10 +121,14 @@ class Comparison:
             if new and _identity(new) in self._left_out:
                 self.unrecorded[path] = _MOVED
                 return
-            if reason := self._excuse(path, new):
+            if reason := self._excuses.protection(path) or self._excuses.timing(path, new):
                 self.unrecorded[path] = reason
             else:
                 self.changes.append(change)
+            if new and new.digest:
+                self._arrived[path] = _identity(new)
+            elif reason and old and old.digest:
+                self._gone[_identity(old)] = change
         if Kind.FOLDER in kinds:
             self._compare_folder(path + b"/")
 

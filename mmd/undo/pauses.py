@@ -1,9 +1,12 @@
 """The times within a question when none of its calls ran. What changed then is someone else's."""
 
+import os
 import time
 from bisect import bisect
 
 from mmclient import platform
+
+_SECOND = 10**9
 
 
 class Pauses:
@@ -11,6 +14,14 @@ class Pauses:
         self._edges = [time.time_ns()]
         """The start and the end of each pause, in turn. The last may have no end yet."""
         self.is_stopped = False
+        self.scanned: set[int] = set()
+        """The pauses in which the project was scanned, so that its files are known."""
+        self._deletions: dict[bytes, bool] = {}
+
+    @property
+    def latest(self) -> int:
+        """The number of the pause that began last."""
+        return (len(self._edges) - 1) // 2
 
     def begin(self) -> None:
         if not self.is_stopped and len(self._edges) % 2 == 0:
@@ -25,7 +36,30 @@ class Pauses:
         self.end()
         self.is_stopped = True
 
-    def include(self, moment_ns: int, margin_ns: int) -> bool:
-        """Return whether a moment lies in a pause, and at least the margin from its ends."""
-        index = bisect(self._edges, moment_ns - margin_ns - 1)
-        return index % 2 == 1 and index == bisect(self._edges, moment_ns + margin_ns)
+    def at(self, changed_ns: int, has_our_clock: bool) -> int | None:
+        """Return the number of the pause in which a file was stamped, if that is certain."""
+        # Another file system may be a server's, and some count whole seconds only.
+        margin = 0 if has_our_clock and changed_ns % _SECOND else 2 * _SECOND
+        index = bisect(self._edges, changed_ns - margin - 1)
+        is_inside = index % 2 == 1 and index == bisect(self._edges, changed_ns + margin)
+        return index // 2 if is_inside else None
+
+    def include_deletion(self, path: bytes, has_our_clock: bool) -> bool:
+        """Return whether a path went during a pause. Ask after each scan that misses it.
+
+        Its folder's time alone can't tell: a call may have deleted it, and an editor then saved
+        another file there. So a scan in that same pause must still have seen it.
+        """
+        if path not in self._deletions:
+            try:
+                pause = self.at(_nearest_folder(path).st_ctime_ns, has_our_clock)
+            except OSError:
+                pause = None
+            self._deletions[path] = pause in self.scanned
+        return self._deletions[path]
+
+
+def _nearest_folder(path: bytes) -> os.stat_result:
+    while not os.path.lexists(path := os.path.dirname(path)):
+        pass
+    return os.lstat(path)

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from mmd.errors import MmError
@@ -66,7 +67,12 @@ class Recording:
         self._is_abandoned = False
         self._begun = 0
         self._running = 0
+        self._jobs: list[Callable[[], bool]] = []
+        """Each tells whether a job that one of the calls left is still running."""
         self._timer: asyncio.TimerHandle | None = None
+        self._heartbeat: asyncio.TimerHandle | None = None
+        self._path = ""
+        """Of the open record."""
 
     @property
     def is_small(self) -> bool:
@@ -78,10 +84,13 @@ class Recording:
         self._schedule(_THINKING_SECONDS, self._scan_ahead)
 
     @asynccontextmanager
-    async def step(self, *, changes: bool) -> AsyncIterator[None]:
+    async def step(
+        self, *, changes: bool, count_jobs: Callable[[], int] | None = None
+    ) -> AsyncIterator[None]:
         """Surround a call. The first that `changes` the project opens the record.
 
-        From then on every call counts, since its hooks may change files too.
+        From then on every call counts, since its hooks may change files too. If it
+        raises what `count_jobs` gives, it counts as running until that has fallen again.
         """
         if changes and not self._opening:
             self._schedule(0, None)
@@ -91,16 +100,18 @@ class Recording:
             self._begun += 1
         self._running += 1
         self.pauses.end()
+        if self._path:
+            self._schedule(0, None)
         self._beat()
+        jobs = count_jobs() if count_jobs else 0
         try:
             yield
         finally:
             self._running -= 1
             self._beat()
-            if not self._running:
-                self.pauses.begin()
-                if self._file and not (self.is_small or self.pauses.is_stopped):
-                    self.scan_soon()
+            if count_jobs:
+                self._jobs.append(lambda: count_jobs() > jobs)
+            self._pause_if_idle(_THINKING_SECONDS)
 
     def note_written(self, path: str) -> None:
         """Take note of a file that a tool saves, by its absolute path."""
@@ -118,6 +129,8 @@ class Recording:
     async def finish(self) -> None:
         """Complete the record. This goes on if it is cancelled."""
         self._schedule(0, None)
+        if self._heartbeat:
+            self._heartbeat.cancel()
         if not self._opening:
             self._is_abandoned = True
             return
@@ -145,6 +158,18 @@ class Recording:
             if too_large:
                 self._subject.notify(_too_large_notice(too_large))
 
+    def _pause_if_idle(self, retry_seconds: float) -> None:
+        if self._running:
+            return
+        self._jobs = [is_running for is_running in self._jobs if is_running()]
+        if self._jobs:
+            longer = min(2 * retry_seconds, _HEARTBEAT_SECONDS)
+            self._schedule(retry_seconds, partial(self._pause_if_idle, longer))
+            return
+        self.pauses.begin()
+        if self._file and not self.pauses.is_stopped:
+            self.scan_soon()
+
     def _schedule(self, seconds: float, callback: Callable[[], None] | None) -> None:
         if self._timer:
             self._timer.cancel()
@@ -152,18 +177,25 @@ class Recording:
 
     def _beat(self) -> None:
         """Note the time. If the daemon dies, what changes later is not this question's."""
-        if self._file:
+        if self._path:
             with suppress(OSError):
-                os.utime(self._file.path)
-            self._schedule(_HEARTBEAT_SECONDS, self._beat if self._running else None)
+                os.utime(self._path)
+            if self._running and not self._heartbeat:
+                loop = asyncio.get_running_loop()
+                self._heartbeat = loop.call_later(_HEARTBEAT_SECONDS, self._beat_again)
+
+    def _beat_again(self) -> None:
+        self._heartbeat = None
+        if self._running:
+            self._beat()
 
     def _scan_ahead(self) -> None:
         root, scanning = self._subject.root, self._service.scanning_ahead
-        if root is None or self.is_small or (root in scanning and not self._file):
+        if root is None or (not self._file and (self.is_small or root in scanning)):
             return
         project = self._project = self._project or self._subject.project()
-        begun = self._begun
-        scan = self._service.submit(self._session, lambda: self._take_ahead(project, begun))
+        take = partial(self._take_ahead, project, self._begun, self.pauses.latest)
+        scan = self._service.submit(self._session, take)
         if not self._file:
             scanning.add(root)
             scan.add_done_callback(lambda _: scanning.discard(root))
@@ -171,12 +203,13 @@ class Recording:
 
     # These run in threads, one after the other.
 
-    def _take_ahead(self, project: Project, begun: int) -> None:
+    def _take_ahead(self, project: Project, begun: int, pause: int) -> None:
         def is_useless() -> bool:
             return self._is_abandoned or self._begun != begun
 
         with suppress(OSError, MmError, Stopped):  # the scan that is needed will report it
-            taken = self._store.scan_ahead(project, self._file, is_useless)
+            taken = self._store.scan_ahead(project, self._file, self.pauses, is_useless)
+            self.pauses.scanned.add(pause)
             self._ahead = _Ahead(taken, time.monotonic(), begun)
 
     def _reusable(self, seconds: float) -> bytes:
@@ -186,8 +219,11 @@ class Recording:
         return ahead.id if time.monotonic() - ahead.taken < seconds else b""
 
     def _open_file(self, project: Project) -> list[bytes]:
-        reuse = self._reusable(FRESH_SECONDS)
+        reuse, pause = self._reusable(FRESH_SECONDS), self.pauses.latest
         self._file, too_large = self._store.open(self._session, project, self.record, reuse)
+        self._path = str(self._file.path)
+        if not reuse:
+            self.pauses.scanned.add(pause)
         return too_large
 
     def _close(self) -> None:

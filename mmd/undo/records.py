@@ -15,9 +15,11 @@ from mmd.undo.disk import write_whole
 
 MAX_RECORDS = 100
 """For each session."""
+SET_ASIDE = "copies"
 BY_OTHERS = "changed while no call was running"
 
-Stage = Literal["open", "done", "undoing", "undone", "redoing"]
+Stage = Literal["open", "blank", "done", "undoing", "undone", "redoing"]
+"""A question is `blank` if its calls could change files, and no change was seen."""
 
 
 class Record(Struct):
@@ -37,15 +39,17 @@ class Record(Struct):
     unseen: list[tuple[str, str]] = []
     """Where more may have changed: a description, and a name if there is one."""
     interrupted: bool = False
+    lost: list[Change] = []
+    """Deleted by others. What the question added may be one of them, moved and then edited."""
 
     @property
     def is_empty(self) -> bool:
-        has_own = any(reason != BY_OTHERS for reason in self.unrecorded.values())
-        return not (self.changes or has_own or self.refs or self.outside)
+        return not (self.changes or self.unrecorded or self.refs or self.outside)
 
     def sizes(self) -> dict[bytes, int]:
         """Return the digest and the size of each content that the changes need."""
-        states = (state for change in self.changes for state in (change.before, change.after))
+        changes = (*self.changes, *self.lost)
+        states = (state for change in changes for state in (change.before, change.after))
         return {state.digest: state.size for state in states if state and state.digest}
 
 
@@ -104,8 +108,16 @@ class SessionRecords:
         return advanced
 
     def trim(self) -> None:
-        for file in self.files("done", "undone")[:-MAX_RECORDS]:
-            file.remove()
+        for files in (self.files("done", "undone"), self.files("blank")):
+            for file in files[:-MAX_RECORDS]:
+                file.remove()
+
+    def set_aside(self, name: bytes, digest: bytes, content: bytes) -> Path:
+        """Save a content where the user can fetch it."""
+        path = self.folder / SET_ASIDE / digest.hex()[:12] / os.fsdecode(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content)
+        return path
 
     def leave_news(self, text: str) -> None:
         """Keep a text for the session's model, which may not be running."""

@@ -42,10 +42,26 @@ def of_nothing(action: str) -> Report:
     return Report(None, f"There is nothing to {action}.")
 
 
-def of_diff(record: Record, patch: str) -> Report:
+def of_skipped(skipped: str, next_question: str) -> Report:
+    """Undo stops once at questions that may have changed what it does not record."""
+    again = f'Undo again to take back "{next_question}".'
+    return Report(None, f"Nothing was undone. {skipped} {again}")
+
+
+def about_skipped(latest: str, count: int) -> str:
+    others = f" and {count - 1} before it" if count > 1 else ""
+    return (
+        f'The last question, "{latest}",{others} changed no file that mm records '
+        "(files that git ignores are not recorded)."
+    )
+
+
+def of_diff(record: Record, patch: str, skipped: str) -> Report:
     changes = _worth_listing(record.changes)
     files = [File(_name(change), _verb(change)) for change in changes[:MAX_LISTED]]
     summary = f'"{record.question}" changed {_counted(changes)}.'
+    if skipped:
+        summary = f"{skipped} Earlier, {summary}"
     left_alone, irreversible = _reasons(_by_others(record)), _irreversible(record)
     return Report(record.question, summary, len(changes), files, left_alone, irreversible, patch)
 
@@ -60,7 +76,11 @@ def of_restore(record: Record, outcome: Outcome, direction: Direction) -> Report
     done = "Undid" if direction == "undo" else "Redid"
     summary = f'{done} "{record.question}": {_counted(changes)}.'
     irreversible = _irreversible(record) if direction == "undo" else ()
-    left_alone = _reasons(outcome.left_alone | _by_others(record))
+    reasons = outcome.left_alone | _by_others(record)
+    for path, place in outcome.set_aside.items():
+        if path in reasons:
+            reasons[path] += f"; mm's copy is {_code(quoted(place))}"
+    left_alone = _reasons(reasons)
     return Report(record.question, summary, len(changes), files, left_alone, irreversible)
 
 

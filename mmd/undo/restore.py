@@ -27,6 +27,8 @@ _CAUSES = {
 class Outcome(Struct):
     applied: list[Change] = []
     left_alone: dict[bytes, str] = {}
+    set_aside: dict[bytes, bytes] = {}
+    """Where a copy was saved of a path that is left alone."""
 
 
 def apply(root: bytes, changes: Sequence[Change], copies: Copies) -> Outcome:

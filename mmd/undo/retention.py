@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmd.errors import MmError
-from mmd.undo.records import RecordFile
+from mmd.undo.records import SET_ASIDE, RecordFile
 from mmd.undo.store import Store
 from mmd.undo.vault import read_snapshot
 
@@ -33,6 +33,9 @@ def sweep(store: Store, max_bytes: int = MAX_STORE_BYTES) -> None:
     marker.touch()
     _evict(store, [item for item in _items(store) if item.used < expiry])
     for records in store.all_records():
+        for copy in records.folder.glob(f"{SET_ASIDE}/*"):
+            if _modified(copy) < expiry:
+                shutil.rmtree(copy, ignore_errors=True)
         if not records.files() and _modified(records.folder) < expiry:
             shutil.rmtree(records.folder, ignore_errors=True)
     for folder in store.vault_folders():

@@ -44,10 +44,9 @@ class UndoService:
         task.add_done_callback(self._tasks.discard)
         return asyncio.shield(task)
 
-    async def perform(self, session: str, action: Action) -> Report:
-        if action == "diff":
-            return await self.submit(session, lambda: self._diff(session))
-        return await self.submit(session, lambda: self._restore(session, action))
+    async def perform(self, session: str, action: Action, *, anywhere: bool = False) -> Report:
+        """`anywhere` says that the user means the project's last question, in any session."""
+        return await self.submit(session, lambda: self._perform(session, action, anywhere))
 
     async def latest_session(self, cwd: str, action: Action) -> str | None:
         direction: Direction = "redo" if action == "redo" else "undo"
@@ -83,9 +82,17 @@ class UndoService:
             except Stopped:
                 raise MmError("the daemon is stopping") from None
 
-    def _diff(self, session: str) -> Report:
-        found = self.store.diff(session)
-        return report.of_diff(*found) if found else report.of_nothing("diff")
+    def _perform(self, session: str, action: Action, anywhere: bool) -> Report:
+        blanks = [] if action == "redo" else self.store.skipped(session, anywhere=anywhere)
+        skipped = report.about_skipped(blanks[-1].read().question, len(blanks)) if blanks else ""
+        if action == "diff":
+            found = self.store.diff(session)
+            return report.of_diff(*found, skipped) if found else report.of_nothing("diff")
+        if not blanks:
+            return self._restore(session, action)
+        for blank in blanks:
+            blank.remove()
+        return report.of_skipped(skipped, self.store.next_question(session))
 
     def _restore(self, session: str, direction: Direction) -> Report:
         if not (found := self.store.restore(session, direction)):

@@ -7,10 +7,12 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from mmclient import platform
 from mmd.sandbox.protected import is_protected_name
 from mmd.undo import patch, restore
-from mmd.undo.changes import Comparison, left_out, moved_refs
-from mmd.undo.disk import CTIME
+from mmd.undo.changes import Change, Comparison, left_out, moved_refs
+from mmd.undo.copies import Copies
+from mmd.undo.disk import CTIME, split
 from mmd.undo.pauses import Pauses
 from mmd.undo.records import BY_OTHERS, Record, RecordFile, SessionRecords, Stage
 from mmd.undo.scan import Project
@@ -18,6 +20,7 @@ from mmd.undo.snapshot import Entry, Kind, Snapshot
 from mmd.undo.vault import Vault, read_snapshot, vault_name
 
 MAX_SMALL_NAMES = 3000
+_HEAP_SLACK_BYTES = 8 << 20
 
 Direction = Literal["undo", "redo"]
 
@@ -33,7 +36,6 @@ _STAGES: dict[Direction, _Stages] = {
     "redo": _Stages("undone", "redoing", "done"),
 }
 _HALFWAY: tuple[Stage, ...] = ("undoing", "redoing")
-_SECOND = 10**9
 
 
 class Store:
@@ -60,12 +62,20 @@ class Store:
     # Recording. `reuse` is the id of a snapshot that is recent enough, if there is one.
 
     def scan_ahead(
-        self, project: Project, file: RecordFile | None, should_stop: Callable[[], bool]
+        self,
+        project: Project,
+        file: RecordFile | None,
+        pauses: Pauses,
+        should_stop: Callable[[], bool],
     ) -> bytes:
         """Take a snapshot that opening a record, or closing `file`, can reuse. Return its id."""
         with self.vault(vault_name(project.root)) as vault:
             before = read_snapshot(file.before) if file else None
-            return self._snapshot(vault, project, before, b"", should_stop).id
+            now = self._snapshot(vault, project, before, b"", should_stop)
+            if file and before and now.id != before.id:
+                # Deletions are dated now, before later calls touch their folders.
+                Comparison(before, now, _Excuses(Record(project.root, ""), file, pauses))
+            return now.id
 
     def open(
         self, session: str, project: Project, record: Record, reuse: bytes
@@ -91,22 +101,27 @@ class Store:
         reuse: bytes,
         pauses: Pauses | None = None,
     ) -> None:
-        """Complete a record with what has changed since it was opened. Drop it if nothing has."""
+        """Complete a record with what has changed since it was opened."""
         with self.vault(file.project) as vault:
             before = read_snapshot(file.before)
             after = self._snapshot(vault, project, before, reuse) if before.id else before
             if after.id != before.id:
                 record.protected = list({*record.protected, *map(os.fsencode, project.protected())})
-                comparison = Comparison(before, after, _Excuses(record, file, pauses).reason)
+                comparison = Comparison(before, after, _Excuses(record, file, pauses))
                 record.changes = comparison.changes
                 record.unrecorded = comparison.unrecorded
+                if any(change.before is None for change in record.changes):
+                    record.lost = comparison.lost
                 record.refs = moved_refs(before, after)
                 vault.own(record.sizes())
             record.unrecorded = left_out(after, record.written) | record.unrecorded
-            if not record.is_empty:
+            if record.is_empty:
+                os.utime(file.path)
+                file.path.rename(file._replace(stage="blank").path)
+            else:
                 file._replace(stage="done").write(record)
-                SessionRecords(file.folder).trim()
             file.remove()
+            SessionRecords(file.folder).trim()
 
     def _snapshot(
         self,
@@ -121,6 +136,7 @@ class Store:
             self.small_projects.add(os.fsdecode(project.root))
         else:
             self.small_projects.discard(os.fsdecode(project.root))
+            platform.limit_heap_slack(_HEAP_SLACK_BYTES)
         self.added_bytes += vault.copies.added_bytes
         return snapshot
 
@@ -156,8 +172,35 @@ class Store:
                 changes = [change.reversed() for change in changes]
             file = records.advance(file, stages.under_way)
             outcome = restore.apply(record.root, changes, vault.copies)
+            if direction == "undo":
+                homeless = [change.reversed() for change in record.lost]
+            else:
+                homeless = [change for change in changes if change.path in outcome.left_alone]
+            outcome.set_aside = _set_aside(homeless, vault.copies, records)
             records.advance(file, stages.end)
         return record, outcome
+
+    def skipped(self, session: str, *, anywhere: bool) -> list[RecordFile]:
+        """Return the blank questions since the one that undo would take back, the oldest first.
+
+        With `anywhere`, those of the project's other sessions count too.
+        """
+        if not (file := self._next(session, "undo")):
+            return []
+        own = self.records(session).files("blank")
+        found = [(blank.path.stat().st_mtime_ns, blank) for blank in own if blank > file]
+        since = file.path.stat().st_mtime_ns
+        for records in self.all_records() if anywhere else ():
+            for blank in records.files("blank") if records.folder != file.folder else ():
+                with suppress(FileNotFoundError):
+                    ended = blank.path.stat().st_mtime_ns
+                    if blank.project == file.project and ended > since:
+                        found.append((ended, blank))
+        return [blank for _, blank in sorted(found)]
+
+    def next_question(self, session: str) -> str:
+        file = self._next(session, "undo")
+        return file.read().question if file else ""
 
     def _next(self, session: str, direction: Direction) -> RecordFile | None:
         """A restore that was cut short can be taken either way."""
@@ -187,6 +230,18 @@ class Store:
         return projects
 
 
+def _set_aside(changes: list[Change], copies: Copies, to: SessionRecords) -> dict[bytes, bytes]:
+    """Save what these changes would have written. Return where each now is."""
+    places = {}
+    for change in changes:
+        if change.after and change.after.digest:
+            digest = change.after.digest
+            with suppress(OSError):  # the record still has it
+                place = to.set_aside(split(change.path)[1], digest, copies.get(digest))
+                places[change.path] = bytes(place)
+    return places
+
+
 class _Excuses:
     """Why a path that changed is not the question's to undo."""
 
@@ -199,16 +254,22 @@ class _Excuses:
         with suppress(OSError):
             self._has_our_clock = os.stat(record.root).st_dev == status.st_dev
 
-    def reason(self, path: bytes, now: Entry | None) -> str:
+    def protection(self, path: bytes) -> str:
         whole = os.path.join(self._record.root, path) + b"/"
         is_listed = any(whole.startswith(each + b"/") for each in self._record.protected)
         if is_listed or is_protected_name(os.fsdecode(b"/" + path)):
             return "a protected file"
-        if now is None or now.kind is Kind.FOLDER:
+        return ""
+
+    def timing(self, path: bytes, now: Entry | None) -> str:
+        pauses = self._pauses
+        if now is None:
+            whole = os.path.join(self._record.root, path)
+            is_others = pauses and pauses.include_deletion(whole, self._has_our_clock)
+        elif now.kind is Kind.FOLDER:
             return ""
-        changed = now.stamp[CTIME]
-        if self._record.interrupted and changed > self._last_active:
+        elif self._record.interrupted and now.stamp[CTIME] > self._last_active:
             return "changed after mm stopped"
-        # Another file system may be a server's, and some count whole seconds only.
-        margin = 0 if self._has_our_clock and changed % _SECOND else 2 * _SECOND
-        return BY_OTHERS if self._pauses and self._pauses.include(changed, margin) else ""
+        else:
+            is_others = pauses and pauses.at(now.stamp[CTIME], self._has_our_clock) is not None
+        return BY_OTHERS if is_others else ""

@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -118,6 +119,8 @@ def test_questions_are_undone_one_at_a_time_and_the_model_is_told(mm, model):
     model.say(bash("ls"), "nothing changed")
     client.prompt(session, "look")
     client.prompt(session, "/undo")
+    assert 'Undo again to take back "make second".' in client.streamed()
+    client.prompt(session, "/undo")
     assert 'Undid "make second": 1 file.\n\n- removed `second`' in client.streamed()
     assert [(mm.cwd / name).exists() for name in ("first", "second")] == [True, False]
     assert listed(report(mm, "undo", session)) == {"first": "removed"}
@@ -165,7 +168,8 @@ def test_what_the_user_saves_while_the_model_thinks_is_left_alone(mm, model):
     assert mm.read("a.txt") == mm.read("run") == "mine\n"
 
 
-def test_what_a_background_job_changes_during_its_question_is_undone(mm, model):
+@pytest.mark.parametrize("options", [[], ["--no-sandbox"]])
+def test_what_a_background_job_changes_during_its_question_is_undone(mm, model, options):
     def think(request):
         (mm.cwd / "docs/guide.md").unlink()
         wait_until((mm.cwd / "late").exists)
@@ -173,8 +177,105 @@ def test_what_a_background_job_changes_during_its_question_is_undone(mm, model):
 
     job = "(while [ -e docs/guide.md ]; do sleep 0.02; done; touch late) >/dev/null 2>&1 &"
     model.say(bash(job), think)
-    mm.run("agent.yaml", "-p", "go", status=0)
+    mm.run("agent.yaml", *options, "-p", "go", status=0)
     assert listed(report(mm, "undo"))["late"] == "removed"
+
+
+def meanwhile(mm, script, reply="done"):
+    """A reply that the model gives once the user has run a script, with time for a scan first."""
+
+    def think(request):
+        time.sleep(0.5)
+        sh(mm, script)
+        time.sleep(TICK)
+        return reply
+
+    return think
+
+
+def converse(mm, model, question, *replies, options=()):
+    model.say(*replies)
+    mm.run("agent.yaml", *options, "-p", question, status=0)
+
+
+def test_a_question_whose_changes_were_all_left_alone_is_the_one_reported(mm, model):
+    ask(mm, model, bash("touch first"))
+    replies = bash("echo model > a.txt"), meanwhile(mm, "echo mine >> a.txt")
+    converse(mm, model, "second", *replies, options=["-c"])
+    for action in ("diff", "undo"):
+        found = report(mm, action)
+        assert (found["question"], [*listed(found, "leftAlone")]) == ("second", ["a.txt"])
+    assert (mm.cwd / "first").exists()
+    assert mm.read("a.txt") == "model\nmine\n"
+
+
+@pytest.mark.parametrize("options", [["-c"], []], ids=["same session", "new session"])
+def test_undo_stops_once_at_questions_of_which_nothing_was_recorded(mm, model, options):
+    sh(mm, f"echo build > .gitignore; mkdir build; touch build/x; {COMMIT}")
+    ask(mm, model, bash("touch first"))
+    converse(mm, model, "look", bash("ls"), "done", options=options)
+    converse(mm, model, "clean", bash("rm -rf build"), "done", options=options)
+    said = 'The last question, "clean", and 1 before it changed no file that mm records'
+    found = report(mm, "diff")
+    assert said in found["summary"]
+    assert listed(found) == {"first": "added"}
+    assert said in mm.ctl("undo", status=1).stderr
+    assert (mm.cwd / "first").exists()
+    assert listed(report(mm, "undo")) == {"first": "removed"}
+
+
+@pytest.mark.parametrize(
+    ("line", "options"),
+    [
+        ('echo "search & replace"', []),
+        ('echo "search & replace"', ["--no-sandbox"]),
+        ("sleep 0.01 & wait", ["--no-sandbox"]),
+        pytest.param("sleep 0.01 &", [], marks=pytest.mark.sandbox),
+    ],
+)
+def test_a_command_with_no_job_left_does_not_claim_the_users_work(mm, model, line, options):
+    replies = bash(f"touch made; {line}"), meanwhile(mm, "echo mine | tee run notes.md")
+    converse(mm, model, "go", *replies, options=options)
+    assert listed(report(mm, "undo")) == {"made": "removed"}
+    assert mm.read("run") == mm.read("notes.md") == "mine\n"
+
+
+def test_a_redo_that_finds_a_file_changed_hands_over_its_copy(mm, model):
+    ask(mm, model, bash("echo precious > run"))
+    mm.ctl("undo", status=0)
+    mm.write("run", "newer\n")
+    found = report(mm, "redo")
+    copy = Path(listed(found, "leftAlone")["run"].split("`")[1])
+    assert (mm.read("run"), copy.read_text()) == ("newer\n", "precious\n")
+    mm.ctl("rm", found["sessionId"], status=0)
+    assert not copy.exists()
+
+
+@pytest.mark.parametrize("then", ["true", "touch later; rm later"])
+@pytest.mark.parametrize("script", ["mv run final", "mv docs manual", "rm -r docs run"])
+def test_what_the_user_moves_or_deletes_while_the_model_thinks_stays_so(mm, model, script, then):
+    last = meanwhile(mm, "true")
+    converse(mm, model, "go", bash("touch made"), meanwhile(mm, script, bash(then)), last)
+    expected = tree(mm.cwd)
+    del expected[b"made"]
+    found = report(mm, "undo")
+    if then == "true":
+        assert tree(mm.cwd) == expected
+        assert listed(found) == {"made": "removed"}
+    else:  # the folder's time is now the call's, so the files come back rather than get lost
+        assert {b"run", b"docs/guide.md"} < {*tree(mm.cwd)}
+
+
+def test_a_calls_deletion_is_undone_though_the_user_then_saves_beside_it(mm, model):
+    converse(mm, model, "go", bash("rm run"), meanwhile(mm, "echo mine > notes.md"))
+    assert listed(report(mm, "undo")) == {"run": "restored"}
+
+
+def test_a_file_that_the_user_moved_and_the_agent_then_edited_is_not_lost(mm, model):
+    edit = meanwhile(mm, "mv docs/guide.md guide.md", bash("sed -i s/Guide/Manual/ guide.md"))
+    converse(mm, model, "go", bash("true"), edit, "done")
+    copy = Path(listed(report(mm, "undo"), "leftAlone")["docs/guide.md"].split("`")[1])
+    assert copy.read_text() == "# Guide\n"
 
 
 def test_an_edit_between_questions_belongs_to_neither(mm, model):
@@ -335,8 +436,7 @@ def test_rm_removes_the_records_and_the_copies(mm, model):
 @pytest.mark.sandbox
 def test_commands_see_neither_the_records_nor_their_methods(mm, model):
     mm.env["MM_HOME"] = str(mm.cwd / "mm-home")
-    for folder in ("mm-home", "mm-home/cache"):
-        (mm.cwd / folder).mkdir(0o700)
+    (mm.cwd / "mm-home").mkdir(0o700)
     ask(mm, model, bash("touch first"))
     assert list(mm.cwd.glob("mm-home/state/undo/projects/*/copies.db"))
     ask(mm, model, bash("find . -name copies.db; mmctl undo; touch second"))
