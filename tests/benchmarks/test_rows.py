@@ -15,6 +15,7 @@ from benchmarks.rows import GROUPS
 from tests.support import ROOT
 
 
+@pytest.mark.sandbox
 @pytest.mark.parametrize("group", GROUPS)
 def test_every_row_gives_a_figure(group):
     command = [sys.executable, "-m", "benchmarks", "--smoke", "--no-peers", "--in-place", group]

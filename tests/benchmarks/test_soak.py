@@ -8,6 +8,7 @@ import pytest
 from tests.support import ROOT
 
 
+@pytest.mark.sandbox
 @pytest.mark.parametrize(
     ("part", "figure"), [("endurance", "Processes"), ("isolation", "A module floods")]
 )

@@ -21,6 +21,7 @@ def test_a_bad_rule_is_named_before_any_request(mm, model, option):
     assert not model.requests
 
 
+@pytest.mark.sandbox
 @pytest.mark.parametrize(
     ("options", "env", "is_seen"),
     [([], {}, False), (["--no-sandbox"], {}, True), ([], {"MM_SANDBOX": "off"}, True)],

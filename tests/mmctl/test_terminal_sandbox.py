@@ -14,8 +14,10 @@ def no_sandbox(mm):
     script = "#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\nexit 1\n"
     mm.write(mm.root / "bin/bwrap", script).chmod(0o755)
     mm.env["PATH"] = f"{mm.root}/bin:{mm.env['PATH']}"
+    mm.env.pop("MM_SANDBOX", None)
 
 
+@pytest.mark.sandbox
 def test_leaving_and_a_new_host_are_said_plainly_and_traced(mm, model, window):
     outside = f"touch {mm.root}/beside\necho second line"
     model.say(
