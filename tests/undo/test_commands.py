@@ -504,6 +504,7 @@ def test_a_removed_project_comes_back_by_the_sessions_id(mm, model):
     assert tree(mm.cwd) == {path: before[path] for path in (b"docs", b"docs/guide.md")}
 
 
+@pytest.mark.sandbox
 def test_the_manuals_example(mm, model):
     (mm.cwd / "agent.yaml").unlink()
     model.say(bash("sed -i s/Friday/Monday/ plan.txt"), "Done.")
