@@ -3,7 +3,7 @@
 from mmd.processes.attributes import ProcessAttributes, child_attributes
 from mmd.processes.child import DAEMON_MARK, Child, describe_exit, remove_at_exit
 from mmd.processes.output import Pipe, Sink, Tail
-from mmd.processes.scope import ProcessEnv, Scope, python_command
+from mmd.processes.scope import ProcessEnv, Scope, Spawn, python_command
 
 __all__ = [
     "DAEMON_MARK",
@@ -13,6 +13,7 @@ __all__ = [
     "ProcessEnv",
     "Scope",
     "Sink",
+    "Spawn",
     "Tail",
     "child_attributes",
     "describe_exit",

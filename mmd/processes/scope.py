@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -32,6 +33,17 @@ class ProcessEnv(Struct, frozen=True):
 
     def with_env(self, extra: Mapping[str, str]) -> "ProcessEnv":
         return replace(self, env={**self.env, **extra})
+
+
+class Spawn(NamedTuple):
+    """A process that a scope is about to create."""
+
+    command: Sequence[str]
+    process_env: ProcessEnv
+    stdio: Sequence[int]
+    """Three descriptors, or `subprocess.DEVNULL` and `subprocess.STDOUT` in their place."""
+    pass_fds: Sequence[int]
+    outputs: list[Pipe]
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -80,21 +92,14 @@ class Scope:
 
         with _starting(), ExitStack() as theirs:
             stdio = (stdin, descriptor(stdout), descriptor(stderr))
-            return self._start(command, process_env, stdio, pass_fds, outputs)
+            return self._start(Spawn(command, process_env, stdio, pass_fds, outputs))
 
-    def _start(
-        self,
-        command: Sequence[str],
-        process_env: ProcessEnv,
-        stdio: Sequence[int],
-        pass_fds: Sequence[int],
-        outputs: list[Pipe],
-    ) -> Child:
-        """Create the process. `stdio` may hold `subprocess.DEVNULL` and `subprocess.STDOUT`."""
+    def _start(self, spawn: Spawn) -> Child:
+        """Create the process."""
+        command, process_env, (stdin, stdout, stderr), pass_fds, outputs = spawn
         # A closed scope takes a new mark, since the reaper may still be ending the old one.
         self._mark = self._mark or f"{DAEMON_MARK}.{next(_serials)}."
         mark = f"{self._mark}{next(_serials)}."
-        stdin, stdout, stderr = stdio
         attributes = process_env.attributes
         running_reaper()
         process = subprocess.Popen(

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from mmclient import platform
 from mmd import reaper
 from mmd.errors import ProcessError
-from mmd.processes import Child, Pipe, ProcessEnv, Scope, Tail
+from mmd.processes import Child, Pipe, ProcessEnv, Scope, Spawn, Tail
 from mmd.sandbox import bubblewrap, spawner
 from mmd.sandbox.view import OWN_FOLDER, View
 
@@ -161,14 +161,8 @@ class Box(Scope):
         else:
             self._channel.send(packet)
 
-    def _start(
-        self,
-        command: Sequence[str],
-        process_env: ProcessEnv,
-        stdio: Sequence[int],
-        pass_fds: Sequence[int],
-        outputs: list[Pipe],
-    ) -> Child:
+    def _start(self, spawn: Spawn) -> Child:
+        command, process_env, stdio, pass_fds, outputs = spawn
         assert not pass_fds, "a command in a box has only its standard streams"
         if self._described[:2] != (command, process_env):
             self._described = command, process_env, _describe(command, process_env)
@@ -263,15 +257,8 @@ class ChildScope(Scope):
         self._adapt = adapt
         self._children: list[Child] = []
 
-    def _start(
-        self,
-        command: Sequence[str],
-        process_env: ProcessEnv,
-        stdio: Sequence[int],
-        pass_fds: Sequence[int],
-        outputs: list[Pipe],
-    ) -> Child:
-        child = self._parent._start(command, self._adapt(process_env), stdio, pass_fds, outputs)
+    def _start(self, spawn: Spawn) -> Child:
+        child = self._parent._start(spawn._replace(process_env=self._adapt(spawn.process_env)))
         self._children.append(child)
         return child
 
