@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 
-from mmd.errors import MmError, ProcessError
+from mmd.errors import ProcessError
 from mmd.paths import is_within
 from mmd.processes import Scope
 from mmd.sandbox.box import Box, ChildScope
@@ -52,9 +52,9 @@ class Confinement:
         self._locator = locator
         self._notify = notify
         self._pending: deque[Note] = deque(maxlen=_MAX_PENDING_NOTES)
-        """For the model, with the next result."""
+        """The notes that the model gets with the next result."""
         self._told: set[Note] = set()
-        """To the user, within this question."""
+        """The notes that the user has seen during this question."""
         self._questions = 0
         self._first_command_ns: int | None = None
         self._warming: asyncio.Task[None] | None = None
@@ -76,7 +76,7 @@ class Confinement:
         return self._keeper.jobs if self._keeper else 0
 
     def close(self) -> None:
-        self._serve = None  # which leads back here
+        self._serve = None  # it refers to this object, and would keep it in memory
         if self._keeper:
             self._keeper.close()
         else:
@@ -88,7 +88,10 @@ class Confinement:
 
     @asynccontextmanager
     async def question(self, *, warm: bool) -> AsyncIterator[None]:
-        """A callee's question is part of its caller's."""
+        """Keep the box during a question, and review its commands' work however it ends.
+
+        A callee's question is part of its caller's.
+        """
         if self._keeper and not self._questions:
             self._keeper.invalidate()
             self._keeper.hold(True)
@@ -98,7 +101,7 @@ class Confinement:
         try:
             try:
                 yield
-            except MmError:
+            except (Exception, asyncio.CancelledError):
                 await self._review()
                 raise
             await self._review()
@@ -132,16 +135,23 @@ class Confinement:
         sample = Sample()
         status = None
 
-        def keep(chunk: bytes) -> None:
+        def is_intact() -> bool:
             # What a command read from a file that has lost its cover must not reach the model.
-            if box.alive and not self.keeper.end_if_exposed():
+            return box.alive and not self.keeper.end_if_exposed()
+
+        def keep(chunk: bytes) -> None:
+            if is_intact():
                 sample(chunk)
                 command.output(chunk)
+
+        def keep_later(chunk: bytes) -> None:
+            if command.later and (not chunk or is_intact()):
+                command.later(chunk)
 
         try:
             with self._planner.activity.command():
                 shell = self.keeper.start_shell(box, command)
-                status = await shell.wait(keep, command.later)
+                status = await shell.wait(keep, keep_later)
             if not box.alive:
                 said = (await box.last_words()).rpartition("\n")[2]
                 cause = f": {shown(said)}" if said else ""
@@ -150,7 +160,7 @@ class Confinement:
             self.keeper.end_if_exposed()
             self.keeper.check()
             self._explain(command.line, str(sample), status != 0, view, command.env.cwd)
-        return status, shell.child.left_output_open
+        return status, box.alive and shell.child.left_output_open
 
     def _explain(self, line: str, output: str, failed: bool, view: View, cwd: str) -> None:
         for note in about_hosts(self.network.take_attempts()):

@@ -279,3 +279,31 @@ def test_the_user_takes_back_a_file_that_was_set_aside(mm, worker):
     (mm.cwd / ".mcp.json.set-aside").rename(mm.cwd / ".mcp.json")
     result = session.sh("cat .mcp.json")
     assert result.startswith("{}") and "rename it back" in result
+
+
+def test_a_command_that_a_save_ends_is_not_said_to_have_left_a_job(mm, model, worker):
+    mm.write(".env", "KEY=old")
+    result = save_while_running(mm, model, worker(), ".env", "cat .env; sleep 20")
+    assert ".env was saved while commands ran" in result
+    assert "background job is running" not in result
+
+
+def test_a_secret_that_is_saved_during_a_job_does_not_reach_its_log(mm, worker):
+    mm.write(".env", "KEY=old")
+    session = worker()
+    session.sh("sleep 300 & until read -r key 2> /dev/null < .env; do :; done && echo $key &")
+    wait_until(lambda: jobs(mm))
+    save(mm, ".env", "KEY=dummy\n")
+    wait_until(lambda: not jobs(mm))
+    result = session.sh("cat /dev/mm/*/job-*.log && echo read")
+    assert result.startswith("read") and "dummy" not in result
+
+
+def test_a_cancelled_question_leaves_no_new_protected_file(mm, model, worker):
+    session = worker()
+    model.say(call("bash", command="mkdir sub; touch sub/.envrc; sleep 300"))
+    asked = session.client.start_prompt(session.session, "go")
+    wait_until((mm.cwd / "sub/.envrc").exists)
+    session.client.notify("session/cancel", sessionId=session.session)
+    assert session.client.result(asked)["stopReason"] == "cancelled"
+    assert os.listdir(mm.cwd / "sub") == [".envrc.set-aside"]
