@@ -56,7 +56,7 @@ class BoxKeeper:
         """Whether the box has its settings, its socket and its proxy."""
         self._layout: Layout | None = None
         self._planned_version = -1
-        """Of the protected files. -1 once the project must be searched again."""
+        """The layout's `Protected.version`, or -1 once the project must be searched again."""
         self._unwatched = False
         """Whether something in the box may have run since the last check."""
         self._jobs_until_ns = 0
@@ -195,7 +195,7 @@ class BoxKeeper:
         self.invalidate()
 
     def hold(self, is_held: bool) -> None:
-        """While it is held, the box is kept even if it is idle."""
+        """Keep the box even when it is idle, or stop doing so."""
         self._is_held = is_held
         self._plan_release()
 

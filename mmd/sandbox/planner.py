@@ -99,8 +99,8 @@ class Planner:
     ) -> Layout:
         """Search the project, and write the files that the layout needs. Raise `OSError`.
 
-        `in_use` is the layout of a box with background jobs, to which anything new may be due.
-        So may what changed before `jobs_until_ns`.
+        `in_use` is the layout of a box whose background jobs may still run. With it, every new
+        protected file counts as a job's. Without it, those changed up to `jobs_until_ns` do.
         """
         layout = Layout(View(self.base_view()))
         if in_use:

@@ -42,7 +42,10 @@ class Activity:
         return any(start <= changed_ns <= end for start, end in self._periods)
 
     def made(self, path: str, jobs_until_ns: float) -> bool:
-        """Judge a file that the last search did not find. An older one was moved into sight."""
+        """Return whether a command or job may have made a file that the last search did not find.
+
+        A file that is older than that search was moved into sight.
+        """
         with suppress(OSError):
             changed_ns = os.lstat(path).st_ctime_ns
             is_older = changed_ns < self._searched_ns

@@ -22,7 +22,7 @@ from mmd.undo.scan import Project
 
 _CHANGING_TOOLS = frozenset({"bash", "edit", "write"})
 _MAY_START_A_JOB = re.compile(r"(?<![&<>|])&(?=[\s)'\"]|$)|\bsetsid\b")
-"""Only a hint, which the count of jobs must confirm. That also grows when an older job forks."""
+"""A line must match this and raise the count of jobs, which an older job's fork also raises."""
 
 
 @asynccontextmanager
@@ -122,7 +122,7 @@ class _Subject:
         return any(guard.hook.command for guard in matching(self._session.guards, "postGeneration"))
 
     def question(self) -> str:
-        """Return it as the hooks left it."""
+        """Return the question's text, as the hooks left it."""
         return f"ask {self._callee}" if self._callee else self.turn.span.detail
 
     def project(self) -> Project:

@@ -72,7 +72,7 @@ class Recording:
         self._timer: asyncio.TimerHandle | None = None
         self._heartbeat: asyncio.TimerHandle | None = None
         self._path = ""
-        """Of the open record."""
+        """The path of the open record, whose time the heartbeat sets."""
 
     @property
     def is_small(self) -> bool:
@@ -89,8 +89,8 @@ class Recording:
     ) -> AsyncIterator[None]:
         """Surround a call. The first that `changes` the project opens the record.
 
-        From then on every call counts, since its hooks may change files too. If it
-        raises what `count_jobs` gives, it counts as running until that has fallen again.
+        From then on every call counts, since its hooks may change files too. A call that
+        leaves more jobs than it found, by `count_jobs`, counts as running until they have ended.
         """
         if changes and not self._opening:
             self._schedule(0, None)

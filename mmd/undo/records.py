@@ -40,7 +40,7 @@ class Record(Struct):
     """Where more may have changed: a description, and a name if there is one."""
     interrupted: bool = False
     lost: list[Change] = []
-    """Deleted by others. What the question added may be one of them, moved and then edited."""
+    """Files that others deleted. Undo saves copies, since it may remove one under a new name."""
 
     @property
     def is_empty(self) -> bool:
