@@ -29,7 +29,7 @@ OPTIONS = (
     Option("--ask", "NAME", "relay one question to NAME of FILE's mmConfigs"),
     Option("--acp", "", "speak the Agent Client Protocol on stdin and stdout"),
     Option("--model", "MODEL", "use this model, such as local or ollama/qwen3:8b"),
-    Option("--yolo", "", "ask for no approvals, in the whole relay tree"),
+    Option("--yolo", "", "skip ordinary approvals, in the whole relay tree"),
     Option("--allow", "RULE", "run the calls that match RULE without asking; repeatable"),
     Option("--deny", "RULE", "refuse the calls that match RULE; repeatable"),
     Option("--no-sandbox", "", "run commands unconfined, for use in a container"),
