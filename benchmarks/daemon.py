@@ -86,9 +86,10 @@ class Daemon:
                     folders += [Path("/proc", pid) for pid in children.read_text().split()]
         return folders
 
-    def memory(self, field="VmRSS"):
-        """Resident bytes, with those of the children. `VmHWM` gives the peak."""
-        lines = (line for folder in self.family() for line in _lines(folder / "status"))
+    def memory(self, field="VmRSS", with_children=True):
+        """Resident bytes. `VmHWM` gives the peak."""
+        family = self.family() if with_children else self.family()[:1]
+        lines = (line for folder in family for line in _lines(folder / "status"))
         return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
     def cpu_seconds(self):

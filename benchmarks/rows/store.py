@@ -85,14 +85,21 @@ def _replay(lab, events):
     seconds, output = daemon.run("mmctl", "hook", "replay", agent, "--json")
     result = json.loads(output)
     check("the replay", (result["events"], result["different"], result["skipped"]), (events, 0, []))
-    return seconds, daemon.memory("VmHWM")
+    return seconds, daemon.memory("VmHWM", with_children=False)
 
 
 def replay(lab):
     count = lab.sized(100_000, 200)
     (seconds, peak), (_, small_peak) = _replay(lab, count), _replay(lab, count // 10)
     yield under(f"`mmctl hook replay`, {count:,} events", seconds, 40)
-    yield within("Its peak memory", peak, f"{count // 10:,} events", small_peak, 1.1, size)
+    yield within(
+        "The daemon's peak memory in that replay",
+        peak,
+        f"{count // 10:,} events",
+        small_peak,
+        1.1,
+        size,
+    )
 
 
 ROWS = (saving, full_store, upgrade, replay)

@@ -76,11 +76,12 @@ class Confinement:
         return self._keeper.jobs if self._keeper else 0
 
     def close(self) -> None:
-        self._serve = None  # it refers to this object, and would keep it in memory
         if self._keeper:
             self._keeper.close()
         else:
             self._planner.scratch.remove()
+        self.network.close()
+        self._serve = self._keeper = None  # both refer to this object, and would keep it in memory
 
     def invalidate(self) -> None:
         if self._keeper:
@@ -131,13 +132,14 @@ class Confinement:
         return ChildScope(await self.keeper.ready(), self.keeper.env_inside)
 
     async def _run_in(self, box: Box, command: Command) -> tuple[int, bool]:
-        view = self.keeper.layout.view
+        keeper = self.keeper  # a job may print after the session has closed
+        view = keeper.layout.view
         sample = Sample()
         status = None
 
         def is_intact() -> bool:
             # What a command read from a file that has lost its cover must not reach the model.
-            return box.alive and not self.keeper.end_if_exposed()
+            return box.alive and not keeper.end_if_exposed()
 
         def keep(chunk: bytes) -> None:
             if is_intact():
@@ -150,15 +152,15 @@ class Confinement:
 
         try:
             with self._planner.activity.command():
-                shell = self.keeper.start_shell(box, command)
+                shell = keeper.start_shell(box, command)
                 status = await shell.wait(keep, keep_later)
             if not box.alive:
                 said = (await box.last_words()).rpartition("\n")[2]
                 cause = f": {shown(said)}" if said else ""
                 self._tell(Note(f"it was ended while this command ran{cause}", advice=""))
         finally:
-            self.keeper.end_if_exposed()
-            self.keeper.check()
+            keeper.end_if_exposed()
+            keeper.check()
             self._explain(command.line, str(sample), status != 0, view, command.env.cwd)
         return status, box.alive and shell.child.left_output_open
 

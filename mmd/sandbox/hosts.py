@@ -95,6 +95,10 @@ class Network:
             self._proxy.close()
             self._proxy = None
 
+    def close(self) -> None:
+        self.disconnect()
+        self._gate = None  # it refers to this object, and would keep it in memory
+
     async def _permit(self, target: Target) -> bool:
         assert self._bounds.project
         project = self._bounds.project.root
