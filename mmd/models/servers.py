@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Hashable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -54,35 +54,32 @@ class RemoteServer(Server):
         keys: SharedLookups[str],
         scope: Scope,
     ) -> None:
-        self._endpoints = endpoints
         self._choice = choice
         self._process_env = process_env
+        self._endpoints = endpoints
         self._keys = keys
         self._scope = scope
+        self._endpoint: Endpoint | None = None
         self._key = ""
 
-    def use(self, emit: Emit) -> AbstractAsyncContextManager[Endpoint]:
-        if self._choice.api_key_command:
-            return self._with_command_key(self._choice.api_key_command, emit)
-        return nullcontext(self._endpoints.get(self._choice, self._process_env.env))
-
     @asynccontextmanager
-    async def _with_command_key(self, command: str, emit: Emit) -> AsyncIterator[Endpoint]:
-        self._key = self._key or await self._keys.get(
-            self._key_id(), lambda: self._run(command, emit)
-        )
-        yield self._endpoints.get(self._choice, self._process_env.env, self._key)
+    async def use(self, emit: Emit) -> AsyncIterator[Endpoint]:
+        if self._endpoint is None:
+            if command := self._choice.api_key_command:
+                self._key = await self._keys.get(self._key_id(), lambda: self._run(command, emit))
+            self._endpoint = self._endpoints.get(self._choice, self._process_env.env, self._key)
+        yield self._endpoint
 
     def forget_key(self) -> bool:
         if not self._choice.api_key_command:
             return False
         self._keys.discard(self._key_id(), self._key)
-        self._key = ""
+        self._endpoint = None
         return True
 
     def public_endpoint(self) -> Endpoint | None:
         with suppress(MmError):  # the request itself will report it
-            return self._endpoints.get(self._choice, self._process_env.env, self._key)
+            return self._endpoint or self._endpoints.get(self._choice, self._process_env.env)
         return None
 
     async def _run(self, command: str, emit: Emit) -> str:
