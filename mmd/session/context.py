@@ -103,8 +103,7 @@ class RunContext(Struct, frozen=True):
     async def turn(self) -> AsyncIterator["RunContext"]:
         """Run one turn of this session: within its time limit, and stored as a unit."""
         session = self.session
-        limits = (session.agent.limits.seconds, session.policy.limits.seconds)
-        seconds = min((each for each in limits if each is not None), default=None)
+        seconds = session.agent.limits.within(session.policy.limits).seconds
         await session.load_history()
         session.journal.save_session(session.record)
         with self.step("question", session.agent.name) as context:
