@@ -290,7 +290,7 @@ def test_the_memory_of_idle_sessions_goes_back_to_the_system(mm, model):
     def memory():
         return client.call("_mm/status")["memoryBytes"]
 
-    model.say("Warm.", *[held := Held("Read.")] * 200)
+    model.say("Warm.", *[held := Held("Read.")] * 200, "Done.")
     client.prompt(client.new_session(), "Hello.")
     before = memory()
     turns = [client.start_prompt(client.new_session(), "word " * 20_000) for _ in range(200)]
@@ -299,6 +299,8 @@ def test_the_memory_of_idle_sessions_goes_back_to_the_system(mm, model):
     held.release()
     for turn in turns:
         client.result(turn)
+    # With no idle time, the last turns' trim can come before their requests are let go.
+    client.prompt(client.new_session(), "Goodbye.")
     wait_until(lambda: memory() - before < taken / 2)
 
 

@@ -25,7 +25,7 @@ def activate(mm, *options, command=("mmd",), **settings):
     process = mm.spawn(
         "systemd-socket-activate", listen, *variables, *options, *command, **settings
     )
-    wait_until(mm.socket.exists)
+    wait_until(mm.listens)
     return process
 
 

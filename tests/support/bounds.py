@@ -24,7 +24,7 @@ def start_with(mm, constants):
     lines = [f"import mmd.{n.rpartition('.')[0]}; mmd.{n} = {v!r}" for n, v in constants.items()]
     program = "\n".join([*lines, "import mmd.main; mmd.main.main()"])
     mm.spawn(sys.executable, "-c", program, stderr=None)
-    wait_until(mm.socket.exists)
+    wait_until(mm.listens)
 
 
 def descriptors(pid):

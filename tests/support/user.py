@@ -22,6 +22,7 @@ from tests.support.client import Client
 from tests.support.waiting import is_running, wait_until
 
 ROOT = Path(__file__).parents[2]
+_LISTENING = "00010000"  # a flag in /proc/net/unix
 _COMMAND_SECONDS = 100
 _DOWNLOAD_VARIABLES = ("HF_", "SSL_CERT_", "HTTPS_PROXY", "NO_PROXY")
 
@@ -186,6 +187,11 @@ class User:
     def pid(self):
         """The daemon's, or None when none runs."""
         return _lock_holder(Path(f"{self.socket}.pid"))
+
+    def listens(self):
+        """Whether the socket takes connections. Its file exists a moment before it does."""
+        rows = map(str.split, Path("/proc/net/unix").read_text().splitlines())
+        return any(row[3] == _LISTENING and row[-1] == str(self.socket) for row in rows)
 
     def log(self):
         path = Path(self.env["MM_HOME"]) / "state" / "mmd.log"
