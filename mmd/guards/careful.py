@@ -7,6 +7,7 @@ must pass, so git's options are read here as git reads them.
 # ruff: noqa: SIM905
 
 import re
+from fnmatch import fnmatchcase
 from typing import Any
 
 CHANGES = "discards uncommitted changes"
@@ -56,7 +57,7 @@ ALWAYS = {
 HARMLESS_WITH = {
     "apply": "--check --stat --cached",
     "rm": "-n --dry-run --cached",
-    "clean": "-n --dry-run -i --interactive",
+    "clean": "-n --dry-run",
     "filter-repo": "--analyze --dry-run",
     "lfs": "--dry-run",
     "mv": "-n --dry-run",
@@ -78,6 +79,9 @@ TAKE_A_VALUE = {
     "merge": "-m -F -s -X",
     "rebase": "-x -s -X --exec --onto",
 }
+MODES = {"--track": ("direct", "inherit"), "--recurse-submodules": ("checkout", "on-demand")}
+"""Values that belong after `=`. Written after a space, they are still no branch."""
+CHOSEN_BY_FIRST_WORD = ("branch", "stash", "reflog")
 PUBLISHERS = "npm pnpm bun cargo uv poetry deno".split()
 PUBLISHERS_VALUED = "-C -F -w --filter --prefix --workspace --registry --dir --directory --project"
 CONTAINER_TOOLS = ("docker", "podman")
@@ -87,7 +91,8 @@ NO_REF = ("*", "?", "/.", "{}", " ")
 BRANCH_FOLDERS = "feature feat fix bugfix hotfix chore release dependabot renovate origin".split()
 SOURCE_FOLDERS = "src lib app pkg cmd internal packages tests".split()
 SHELLS = "sh bash zsh dash ksh eval source".split()
-RUN_ELSEWHERE = "ssh docker podman kubectl pwsh powershell nix nix-shell".split()
+RUN_ELSEWHERE = "ssh docker podman kubectl pwsh powershell nix nix-shell tmux screen".split()
+RUN_NOTHING = "echo printf grep egrep rg ag man tldr help which type git gh install".split()
 INTERPRETERS = ("python", "node", "bun", "deno", "awk")
 BACKQUOTE_INTERPRETERS = ("ruby", "perl", "php")
 STARTS_A_PROCESS = ("system", "subprocess", "exec", "spawn", "popen")
@@ -117,7 +122,9 @@ class Arguments:
     def read_option(self, word: str, rest: list[str], valued: list[str]) -> None:
         if word.startswith("--"):
             name, _, value = word.partition("=")
-            choices = [(name, value)]
+            choices = [(name.lower(), value)]
+            if rest and rest[0] in MODES.get(word, ()):
+                rest.pop(0)
         else:
             choices = [("-" + word[at], word[at + 1 :]) for at in range(1, len(word))]
         for name, value in choices:
@@ -140,13 +147,20 @@ def hook(event: dict[str, Any]) -> dict[str, str] | None:
     line = event["tool"]["input"].get("command", "")
     for argv in event.get("commands", []) + hidden_commands(event, line):
         if effect := effect_of(argv, event, line):
-            return {"action": "ask", "reason": f"`{' '.join(argv)[:80]}` {effect}"}
+            return ask(argv, effect)
+    for argv in [] if event.get("certain", True) else event["commands"]:
+        if effect := run_time_effect(argv, line):
+            return ask(argv, effect)
     return None
+
+
+def ask(argv: list[str], effect: str) -> dict[str, str]:
+    return {"action": "ask", "reason": f"`{' '.join(argv)[:80]}` {effect}"}
 
 
 def effect_of(argv: list[str], event: dict[str, Any], line: str) -> str | None:
     program = argv[0]
-    if program in ("git", "git.exe"):
+    if is_git(program):
         return git_effect(argv[1:], line)
     if program.startswith("git-"):
         return git_effect([program[4:], *argv[1:]], line)
@@ -171,15 +185,19 @@ def publishes(argv: list[str]) -> bool:
     return verbs[:1] == ["push"] or ("--push" in argv and verbs[:1] != ["run"])
 
 
-def git_effect(words: list[str], line: str) -> str | None:
+def subcommand_of(words: list[str]) -> list[str]:
+    """Return git's arguments from the subcommand on."""
     top = Arguments(words, TAKE_A_VALUE[""], True)
-    if not top.operands or top.has("--help --version"):
+    return [] if top.has("--help --version") else top.operands + top.paths
+
+
+def git_effect(words: list[str], line: str) -> str | None:
+    words = subcommand_of(words)
+    if not words:
         return None
-    name, rest = top.operands[0], top.operands[1:]
-    for word in words:
-        if word.startswith(f"alias.{name}="):
-            alias = word.partition("=")[2].removeprefix("!").removeprefix("git ")
-            return git_effect(alias.split() + rest, line)
+    name, rest = words[0].lower(), words[1:]
+    if f"alias.{name}" in line.lower() and (effect := alias_effect(name, rest, line)):
+        return effect
     given = Arguments(rest, TAKE_A_VALUE.get(name, ""), False)
     if given.has("-h --help " + HARMLESS_WITH.get(name, "")):
         return None
@@ -189,6 +207,17 @@ def git_effect(words: list[str], line: str) -> str | None:
         if key in BY_OPTION and given.has(BY_OPTION[key][0]):
             return BY_OPTION[key][1]
     return operand_effect(name, given, line)
+
+
+def alias_effect(name: str, rest: list[str], line: str) -> str | None:
+    """Judge an alias that the line itself defines. Any value in the line may be its text."""
+    for quoted, bare in re.findall(r"""["']([^"']+)["']|(?:=|alias\.[^ =]+ )([^ "']+)""", line):
+        text = (quoted + bare).removeprefix(f"alias.{name}=")
+        if text.startswith("!"):
+            return "runs a shell command through an alias"
+        if effect := git_effect(text.split() + rest, ""):
+            return effect
+    return None
 
 
 def operand_effect(name: str, given: Arguments, line: str) -> str | None:
@@ -214,8 +243,9 @@ def operand_effect(name: str, given: Arguments, line: str) -> str | None:
         return CHANGES if has_path else None
     if name == "repack" and given.has("-a") and given.has("-d") and not given.has("-k --cruft"):
         return RECOVERY
-    if name == "gc" and given.options.get("--prune") in ("now", "all"):
-        return RECOVERY
+    if name == "gc":
+        prunes_early = given.options.get("--prune", "") not in ("", "never")
+        return RECOVERY if prunes_early or "expire=now" in line.lower() else None
     if name in ("show", "cat-file"):
         targets = [part.split()[0] for part in line.split(">")[1:] if part.strip()]
         targets = [target.strip("\"'").removeprefix("./") for target in targets]
@@ -261,23 +291,42 @@ def removal_effect(argv: list[str], event: dict[str, Any]) -> str | None:
     return None
 
 
+def run_time_effect(argv: list[str], line: str) -> str | None:
+    """Ask when a value that the line does not show would choose what git does."""
+    words = subcommand_of(argv[1:])
+    if not words or not is_git(argv[0]):
+        return None
+    choosers = [words[0]]
+    if words[0] in CHOSEN_BY_FIRST_WORD:
+        choosers += [word for word in words[1:2] if word[:1] in "$`" and f'"{word}"' not in line]
+    if words[0] in BY_OPTION:
+        choosers += [word.partition("=")[0] for word in words if word.startswith(("--", "-$"))]
+    for word in choosers:
+        variable = word.strip("-${}")
+        is_set_here = f"{variable}=" in line and f"{variable}=$" not in line
+        if ("$" in word or "`" in word) and not is_set_here:
+            return "may discard work, through a value known only at run time"
+    return None
+
+
+def is_git(program: str) -> bool:
+    """Return whether a program is git, or may be, as `$GIT`, `$(which git)` and `gi?` may."""
+    name = program.lower().removesuffix(".exe")
+    if name.startswith(("$", "`")) and "git" in name:
+        return True
+    if "$" in name or "`" in name:
+        name = re.sub(r"[$`].*[)}`]|\$.*", "*", name)
+    return name == "hub" or (name != "*" and fnmatchcase("git", name))
+
+
 def hidden_commands(event: dict[str, Any], line: str) -> list[list[str]]:
     """Guess at git commands that are put together from variables, or held in another's text."""
     if "git" not in line:
         return []
     commands = event.get("commands", [])
-    found = []
+    found = behind_unknown_wrappers(commands)
     if not event.get("certain", True):
-        values = re.findall(r"""([A-Za-z_]+)=(?:"([^"]*)"|'([^']*)'|([^ ;&|\n]*))""", line)
-        for argv in commands:
-            text = " ".join(argv)
-            for name, double, single, bare in values:
-                value = double + single + bare
-                text = text.replace("${" + name + "}", value).replace("$" + name, value)
-            if text != " ".join(argv) and (argv[0] == "git" or argv[0].startswith("$")):
-                found += git_commands_in(text)
-            if argv[0].startswith(("$", "`")) and "git" in argv[0].lower():
-                found.append(["git", *argv[1:]])
+        found += with_variables_filled_in(commands, line)
         if any(argv[0] in SHELLS and "-c" not in argv for argv in commands):
             found += git_commands_in(line)
     for argv in commands:
@@ -287,6 +336,31 @@ def hidden_commands(event: dict[str, Any], line: str) -> list[list[str]]:
             has_backquotes = argv[0].startswith(BACKQUOTE_INTERPRETERS) and "`" in line
             if has_backquotes or any(word in line for word in STARTS_A_PROCESS):
                 return found + git_commands_in(line)
+    return found
+
+
+def behind_unknown_wrappers(commands: list[list[str]]) -> list[list[str]]:
+    """Take the word `git` among a program's arguments for a command, as in `op run -- git …`."""
+    known = [argv[:2] for argv in commands]
+    found = []
+    for argv in commands:
+        if "git" in argv:
+            at = argv.index("git")
+            if argv[at : at + 2] not in known and not any(w in RUN_NOTHING for w in argv[:at]):
+                found.append(argv[at:])
+    return found
+
+
+def with_variables_filled_in(commands: list[list[str]], line: str) -> list[list[str]]:
+    values = re.findall(r"""([A-Za-z_]+)=(?:"([^"]*)"|'([^']*)'|([^ ;&|\n]*))""", line)
+    found = []
+    for argv in commands:
+        text = " ".join(argv)
+        for name, double, single, bare in values:
+            value = double + single + bare
+            text = text.replace("${" + name + "}", value).replace("$" + name, value)
+        if text != " ".join(argv) and (argv[0] == "git" or argv[0].startswith("$")):
+            found += git_commands_in(text)
     return found
 
 

@@ -3,6 +3,7 @@ ask:
   # Rewriting history
   - bash(bfg)
   - bash(gh repo sync --force)
+  - bash(gh pr checkout --force)
   # Releases
   - bash(twine upload)
   - bash(hatch publish)
@@ -112,6 +113,17 @@ hookTests:
   - {<<: *asks, input: {tool: {name: bash, input: {command: "docker exec app git reset --hard"}}}}
   - {<<: *asks, input: {tool: {name: bash, input: {command: "$SHELL -c \"git stash clear\""}}}}
   - {<<: *asks, input: {tool: {name: bash, input: {command: "rm -rf \"$(git rev-parse --show-toplevel)\""}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git config alias.wipe 'clean -fd' && git wipe"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git -c 'alias.go=!./wipe.sh' go"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "op run -- git stash clear"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git $(cat action) topic"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git branch $OPTIONS topic"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git push \"--$HOW\""}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "gi? reset --hard"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "Git.exe Reset --hard"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git gc --prune=1.hour.ago"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "echo clean | git clean -i"}}}}
+  - {<<: *asks, input: {tool: {name: bash, input: {command: "git checkout --track direct app.py"}}}}
   - &passes
     event: preToolCall
     input: {tool: {name: bash, input: {command: "git status && git diff HEAD -- src"}}}
@@ -154,5 +166,12 @@ hookTests:
   - {<<: *passes, input: {tool: {name: bash, input: {command: "git help filter-branch"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "git checkout \"$(git merge-base main HEAD)\""}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "git checkout fix/next.js"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "git -c alias.co=checkout co main"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "sudo echo git stash clear"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "find . -name .git -execdir git checkout main ';'"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "git branch \"$NAME\" && git branch backup-$(date +%s)"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "ACTION=status; git $ACTION"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "git checkout --track inherit origin/topic"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "git commit -m 'it's done'"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "$MAKE clean && git status"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "python3 -c 'print(\"Never run `git clean -f`.\")'"}}}}

@@ -86,7 +86,7 @@ def decide(call: Call, permissions: Permissions, hooks: HookSay = _SILENT) -> De
     """Decide a call as its `preToolCall` hooks left it. The first row that fits wins."""
     if hooks.outcome == "deny":
         return Refuse(hooks.reason)
-    denied = _first_match(permissions.deny, call, both_changes=True) or _hidden(call, permissions)
+    denied = _first_match(permissions.deny, call, denies=True) or _hidden(call, permissions)
     if denied and denied.certain:
         return Refuse(f"the deny rule {_describe(denied.rule)} matches it", denied.rule)
 
@@ -94,7 +94,7 @@ def decide(call: Call, permissions: Permissions, hooks: HookSay = _SILENT) -> De
         return Ask(hooks.reason or "a hook asks for approval", advice=_ONLY_A_PERSON)
     if denied:
         return _ask_for_rule("deny", denied, call)
-    if asked := _first_match(permissions.ask, call, both_changes=False):
+    if asked := _first_match(permissions.ask, call, denies=False):
         return _ask_for_rule("ask", asked, call)
     if call.reach == "outside":
         return _decide_leaving(call, permissions)
@@ -107,8 +107,8 @@ def decide(call: Call, permissions: Permissions, hooks: HookSay = _SILENT) -> De
     return Ask(grant=_grant(call, permissions), advice=f"{_rule_advice(call)}, or use --yolo")
 
 
-def _first_match(rule_sets: Iterable[RuleSet], call: Call, *, both_changes: bool) -> Match | None:
-    matches = (rules.catches(call, both_changes=both_changes) for rules in rule_sets)
+def _first_match(rule_sets: Iterable[RuleSet], call: Call, *, denies: bool) -> Match | None:
+    matches = (rules.catches(call, denies=denies) for rules in rule_sets)
     return max(filter(None, matches), key=lambda match: match.certain, default=None)
 
 

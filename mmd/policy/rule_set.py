@@ -15,7 +15,7 @@ from mmd.policy.command_patterns import Arguments, LoosePattern, Mentions, Stric
 from mmd.policy.path_patterns import Folders as Folders
 from mmd.policy.path_patterns import PathPattern, has_wildcard
 from mmd.policy.rule import Rule
-from mmd.policy.shell import ShellLine, read_line
+from mmd.policy.shell import ShellLine, ends_inside_quotes, read_line
 
 _CHANGING_TOOLS = ("edit", "write")
 _OPEN_START = re.compile(r"\*\S")
@@ -60,17 +60,16 @@ class RuleSet:
             )
         return any(fnmatchcase(call.subject, rule.pattern or "") for rule in rules.patterned)
 
-    def catches(
-        self, call: Call, *, both_changes: bool = False, in_doubt: bool = False
-    ) -> Match | None:
+    def catches(self, call: Call, *, denies: bool = True, in_doubt: bool = False) -> Match | None:
         """Return the `deny` or `ask` rule that matches any part of the call, a certain one first.
 
-        With `both_changes`, a rule on `edit` or `write` binds both tools.
+        A rule that `denies` reaches further: one on `edit` or `write` binds both tools, and any
+        may match a line that lacks its last quote.
         With `in_doubt`, a run-time value may match though the line does not name the rule's words.
         """
         if not self.rules:
             return None
-        is_shared = both_changes and call.tool in _CHANGING_TOOLS
+        is_shared = denies and call.tool in _CHANGING_TOOLS
         rules = self._for(_CHANGING_TOOLS if is_shared else (call.tool,))
         if rules.bare:
             return Match(rules.bare[0])
@@ -78,8 +77,9 @@ class RuleSet:
             return None
         if call.tool == "bash":
             line = read_line(call.subject)
-            by_text = _catch_text(rules.as_text, line)
-            return by_text or _catch_line(rules.loose_commands, Mentions(line, in_doubt))
+            hides_commands = not line.readable and (denies or not ends_inside_quotes(line.text))
+            mentions = Mentions(line, in_doubt or hides_commands)
+            return _catch_text(rules.as_text, line) or _catch_line(rules.loose_commands, mentions)
         if call.path:
             paths = {call.path, call.written_path or call.path}
             patterns = self._path_patterns(rules, strict=False)
@@ -193,5 +193,3 @@ def _line_matches(patterns: _ByProgram[LoosePattern], mentions: Mentions) -> Ite
         yield from (
             Match(rule, False) for rule, pattern in patterns.all if pattern.is_named_in(mentions)
         )
-    if not line.readable:
-        yield from (Match(rule, certain=False) for rule, _ in patterns.all)

@@ -59,6 +59,11 @@ def read_line(line: str) -> ShellLine:
     )
 
 
+def ends_inside_quotes(line: str) -> bool:
+    """Return whether an unreadable line only lacks its last quote. It then hides no command."""
+    return any(read_line(line + quote).readable for quote in "'\"")
+
+
 class _Collector:
     """Follows wrappers and nested shells, within bounds on depth and on work."""
 

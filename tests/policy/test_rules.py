@@ -106,6 +106,14 @@ def test_deny_matches_any_command_with_those_words(pattern, line, expected):
 
 
 @pytest.mark.parametrize(
+    ("line", "asks"),
+    [("ls 'a", False), ('ls "a', False), ("ls 'a; git push", True), ("ls `ls 'a`; ls", True)],
+)
+def test_an_ask_rule_passes_a_missing_last_quote_unless_the_line_names_it(line, asks):
+    assert bool(rules("bash(git push)").catches(Call("bash", line), denies=False)) == asks
+
+
+@pytest.mark.parametrize(
     ("pattern", "fitting", "others"),
     [
         ("~/notes/*", ["/nowhere/home/notes/a/b"], ["/nowhere/home/notes2/a", "~/notes/a"]),

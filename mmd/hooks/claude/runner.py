@@ -67,7 +67,7 @@ async def _check_condition(
     rules = RuleSet(handler.rules, folders_for(None, payload["cwd"], env))
     call = call_of(payload)
     return await asyncio.to_thread(
-        lambda: (bool(rules.catches(call, in_doubt=True)), rules.covers(call))
+        lambda: (bool(rules.catches(call, denies=False, in_doubt=True)), rules.covers(call))
     )
 
 
