@@ -92,7 +92,10 @@ BRANCH_FOLDERS = "feature feat fix bugfix hotfix chore release dependabot renova
 SOURCE_FOLDERS = "src lib app pkg cmd internal packages tests".split()
 SHELLS = "sh bash zsh dash ksh eval source".split()
 RUN_ELSEWHERE = "ssh docker podman kubectl pwsh powershell nix nix-shell tmux screen".split()
-RUN_NOTHING = "echo printf grep egrep rg ag man tldr help which type git gh install".split()
+RUN_NOTHING = """
+    echo printf cat head tail less more wc sort ls grep egrep rg ag sed man tldr help which type
+    git gh install mkdir
+""".split()
 INTERPRETERS = ("python", "node", "bun", "deno", "awk")
 BACKQUOTE_INTERPRETERS = ("ruby", "perl", "php")
 STARTS_A_PROCESS = ("system", "subprocess", "exec", "spawn", "popen")
@@ -145,10 +148,13 @@ class Arguments:
 
 def hook(event: dict[str, Any]) -> dict[str, str] | None:
     line = event["tool"]["input"].get("command", "")
-    for argv in event.get("commands", []) + hidden_commands(event, line):
+    commands, certain = event.get("commands", []), event.get("certain", True)
+    if not certain and "git" in line:
+        commands = commands + with_variables_filled_in(commands, line)
+    for argv in commands + hidden_commands(commands, certain, line):
         if effect := effect_of(argv, event, line):
             return ask(argv, effect)
-    for argv in [] if event.get("certain", True) else event["commands"]:
+    for argv in [] if certain else commands:
         if effect := run_time_effect(argv, line):
             return ask(argv, effect)
     return None
@@ -312,23 +318,20 @@ def run_time_effect(argv: list[str], line: str) -> str | None:
 def is_git(program: str) -> bool:
     """Return whether a program is git, or may be, as `$GIT`, `$(which git)` and `gi?` may."""
     name = program.lower().removesuffix(".exe")
-    if name.startswith(("$", "`")) and "git" in name:
+    if name.startswith(("$", "`")) and "git" in re.split("[^a-z]", name):
         return True
     if "$" in name or "`" in name:
         name = re.sub(r"[$`].*[)}`]|\$.*", "*", name)
     return name == "hub" or (name != "*" and fnmatchcase("git", name))
 
 
-def hidden_commands(event: dict[str, Any], line: str) -> list[list[str]]:
-    """Guess at git commands that are put together from variables, or held in another's text."""
+def hidden_commands(commands: list[list[str]], certain: bool, line: str) -> list[list[str]]:
+    """Guess at git commands that another program runs."""
     if "git" not in line:
         return []
-    commands = event.get("commands", [])
     found = behind_unknown_wrappers(commands)
-    if not event.get("certain", True):
-        found += with_variables_filled_in(commands, line)
-        if any(argv[0] in SHELLS and "-c" not in argv for argv in commands):
-            found += git_commands_in(line)
+    if not certain and any(argv[0] in SHELLS and "-c" not in argv for argv in commands):
+        found += git_commands_in(line)
     for argv in commands:
         if argv[0] in RUN_ELSEWHERE:
             found += git_commands_in(" ".join(argv))

@@ -173,5 +173,6 @@ hookTests:
   - {<<: *passes, input: {tool: {name: bash, input: {command: "ACTION=status; git $ACTION"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "git checkout --track inherit origin/topic"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "git commit -m 'it's done'"}}}}
+  - {<<: *passes, input: {tool: {name: bash, input: {command: "$GITLEAKS $OPTIONS"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "$MAKE clean && git status"}}}}
   - {<<: *passes, input: {tool: {name: bash, input: {command: "python3 -c 'print(\"Never run `git clean -f`.\")'"}}}}
