@@ -51,7 +51,8 @@ TOKENS = (
     {a3}8Q~{w34} {d10}:A{w34} M{w23}.{w6}.{w27} 4b1d{a38} dapi{h32} key-{h32} {h32}-us12
     oy2{l43} sl.{w135} v1.0-{h24}-{h146} {a6}_{a29}_mmk {a14}.atlasv1.{w67} pat{a14}.{h64}
     pat.{w22}.{a24}.{a20} sc_{l8}.{l4}.acc_{l12}.{b40} {d15}|{w27}
-    acme_api_Q7{a24} acme_k3Xw9Zp2{a40} llx-{a48} 00D{a12}!{a96}
+    acme_api_Q7{a24} acme_k3Xw9Zp2{a40} llx-{a48} 00D{a12}!{a96} BSA{w28} EXO{h24} lip_{a20}
+    pa-{w43} xoxd-{a40}%2F{a60}%3D {a22}==:{a32} APB{a24} AVNS_{w19} api_live.{w40} rpa_Q7x{a27}
 """
 )
 SURROUNDINGS = ["§", "é § é", 'x = "§"', "a\\n§\\n", "/?q=§&r=1", "It is §.", "\x1b[1m§\x1b[0m"]
