@@ -124,10 +124,10 @@ class AgentReader:
         )
 
     def _claude_settings(self, entry: str | ClaudeEntry, node: Node) -> claude_settings.Settings:
-        path, on_error = (entry, "fail") if isinstance(entry, str) else (entry.path, entry.on_error)
-        return claude_settings.read_settings(
-            self._files.named(path, node), file_path(path, node), lenient=on_error == "continue"
-        )
+        if isinstance(entry, str):
+            entry = ClaudeEntry(entry)
+        source = self._files.named(entry.path, node)
+        return claude_settings.read_settings(source, file_path(entry.path, node), entry)
 
     def _with_included(self, file: _File, seen: set[str], depth: int) -> Iterator[_File]:
         """Yield each file once, after the files that it includes."""

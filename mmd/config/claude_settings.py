@@ -14,7 +14,7 @@ from mmd.config.claude_names import MCP_PREFIX, ClaudeMatcher
 from mmd.config.hook_entries import check_count, script_name
 from mmd.config.hook_events import EVENTS
 from mmd.config.nodes import Node
-from mmd.config.shape import Text
+from mmd.config.shape import ClaudeEntry, Text
 from mmd.config.sources import Source
 from mmd.config.suggest import quoted
 from mmd.config.values import ClaudeHandler, Hook
@@ -63,7 +63,7 @@ class _Collector(Struct):
     """Collects one file's hooks and rules, and the names of what is left out."""
 
     path: str
-    lenient: bool
+    entry: ClaudeEntry
     hooks: list[Hook] = []
     left_out: list[str] = []
 
@@ -145,6 +145,7 @@ class _Collector(Struct):
             return
         line = handler.command or ""
         default = _PROMPT_SECONDS if event == "UserPromptSubmit" else _DEFAULT_SECONDS
+        lenient = self.entry.on_error == "continue" or not ours.guards
         hook = Hook(
             event=ours.name,
             name=script_name(line if claude.args is None else shlex.join([line, *claude.args])),
@@ -152,18 +153,19 @@ class _Collector(Struct):
             matcher=matcher if ours.subject else None,
             command=line,
             timeout=scalars.seconds(handler.timeout or default, node.at("timeout")),
-            skip_on_error=(self.lenient or not ours.guards) and not claude.must_succeed,
+            skip_on_error=lenient and not claude.must_succeed,
             inherit=bool(ours.subject),
             claude=claude,
+            sandbox=self.entry.sandbox,
         )
         self.hooks.append(hook)
 
 
-def read_settings(source: Source, path: str, *, lenient: bool) -> Settings:
+def read_settings(source: Source, path: str, entry: ClaudeEntry) -> Settings:
     """`path` is the file as it was named, with its links unresolved."""
     root = nodes.parse_json(nodes.decode(source), source.path)
     settings = reader.read(root, _SettingsFile, "a Claude Code settings file")
-    found = _Collector(path, lenient)
+    found = _Collector(path, entry)
     ask = found.rules("ask", root.at("permissions")) if settings.permissions else []
     deny = found.rules("deny", root.at("permissions")) if settings.permissions else []
     if settings.disable_all_hooks:
@@ -186,7 +188,7 @@ def without_repeats(hooks: Iterable[Hook]) -> list[Hook]:
         assert hook.claude
         uses_project = "CLAUDE_PROJECT_DIR" in f"{hook.command} {hook.claude.args}"
         handler = hook.claude if uses_project else structs.replace(hook.claude, project_dir=None)
-        key = (hook.matcher and hook.matcher.source, hook.command, handler)
+        key = (hook.matcher and hook.matcher.source, hook.command, hook.sandbox, handler)
         if key not in kept or kept[key].skip_on_error > hook.skip_on_error:
             kept[key] = hook
     return list(kept.values())

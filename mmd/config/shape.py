@@ -160,6 +160,7 @@ class ClaudeEntry(Section):
 
     path: Annotated[Text, doc("The file.")]
     on_error: Annotated[OnError, doc("continue skips a failed hook, as Claude Code does.")] = "fail"
+    sandbox: Annotated[bool, doc("Run its hooks inside the agent's sandbox.")] = False
 
 
 class CaseTool(Section):

@@ -118,7 +118,7 @@ class Hook(Struct, frozen=True, eq=False):
     @property
     def declaration(self) -> object:
         """A key that is equal when several agents include the same hook."""
-        return (self.origin, self.event, self.skip_on_error, self.claude)
+        return (self.origin, self.event, self.skip_on_error, self.sandbox, self.claude)
 
 
 class HookTest(Struct, frozen=True):

@@ -119,7 +119,8 @@ class _Call:
 
     async def at_start(self) -> Reply:
         with NamedTemporaryFile(prefix="mm-claude-env-") as exports:
-            self._env["CLAUDE_ENV_FILE"] = exports.name
+            is_in_reach = not self._script.guard.hook.sandbox
+            self._env["CLAUDE_ENV_FILE"] = exports.name if is_in_reach else os.devnull
             reply = await self.ask({"source": SOURCES[self._payload["source"]]})
             if not os.fstat(exports.fileno()).st_size:
                 return reply
@@ -137,7 +138,9 @@ class _Call:
             event |= {"agent_id": payload["sessionId"], "agent_type": payload["agent"]}
         command = self._command()
         messages = await self._script.supervisor.conversation()
-        async with transcript_file(messages, payload) as transcript:
+        guard = self._script.guard
+        sandbox = guard.owner.sandbox if guard.hook.sandbox else None
+        async with transcript_file(messages, payload, sandbox) as transcript:
             stdin = msgspec.json.encode(event | {"transcript_path": transcript} | fields)
             finished = await self._script.execute(stdin, command, self._env)
         try:

@@ -1,6 +1,7 @@
 """Write a conversation in the format of Claude Code's transcripts, for `transcript_path`."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from tempfile import NamedTemporaryFile
@@ -12,19 +13,24 @@ from mmd.config.claude_names import tool_names
 from mmd.errors import ProcessError
 from mmd.hooks.claude.tools import their_input
 from mmd.messages import AssistantMessage, Json, Message, ToolCall, ToolResult, UserMessage
+from mmd.sandbox import Sandbox
 
 
 @asynccontextmanager
-async def transcript_file(messages: Sequence[Message], payload: Json) -> AsyncIterator[str]:
-    """Yield the path of a private file with one JSON line for each message."""
+async def transcript_file(
+    messages: Sequence[Message], payload: Json, sandbox: Sandbox | None
+) -> AsyncIterator[str]:
+    """Yield the path of a file with a JSON line for each message, as seen from `sandbox`."""
     messages = list(messages)
     if "answer" in payload and not (messages and messages[-1].text == payload["answer"]):
         messages.append(AssistantMessage(payload["answer"]))
     try:
-        with NamedTemporaryFile(prefix="mm-transcript-", suffix=".jsonl") as file:
+        folder = sandbox.log_folder() if sandbox else None
+        real_folder = folder.real if folder else None
+        with NamedTemporaryFile(prefix="mm-transcript-", suffix=".jsonl", dir=real_folder) as file:
             if messages:
                 await asyncio.to_thread(_write, file, messages, payload)
-            yield file.name
+            yield os.path.join(folder.path, os.path.basename(file.name)) if folder else file.name
     except OSError as error:
         raise ProcessError(f"got no transcript file: {error.strerror}") from error
 
