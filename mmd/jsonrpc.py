@@ -4,10 +4,11 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import structlog
+from msgspec import UNSET, Struct, UnsetType
 
 from mmclient.contract import MAX_MESSAGE_BYTES
 from mmd.surrogates import mend_surrogates
@@ -26,6 +27,8 @@ LAST_READ_SECONDS = 10
 Handler = Callable[[Any], Awaitable[object]]
 """Takes a message's `params`. A `msgspec.ValidationError` from it means they were invalid."""
 
+_LINES_AT_ONCE = 64
+"""A burst is handled together, which shares commits and writes. Then others get their turn."""
 _TOO_MANY = f"more than {MAX_REQUESTS_AT_ONCE} requests at once"
 _log = structlog.get_logger()
 
@@ -40,6 +43,14 @@ class Disconnected(Exception):
     """The other end went away, or broke the protocol beyond repair."""
 
 
+class _Request(Struct):
+    jsonrpc: Literal["2.0"]
+    method: str
+    params: dict[str, Any] | list[Any] | None = None
+    id: str | int | float | UnsetType | None = UNSET
+    """A notification has none."""
+
+
 def _failure(request_id: object, error: RpcError) -> dict[str, object]:
     body: dict[str, object] = {"code": error.code, "message": str(error)}
     if error.data is not None:
@@ -50,16 +61,6 @@ def _failure(request_id: object, error: RpcError) -> dict[str, object]:
 def _id_of(message: object) -> object:
     found = message.get("id") if isinstance(message, dict) else None
     return found if type(found) in (str, int, float) else None
-
-
-def _is_request(message: object) -> bool:
-    return (
-        isinstance(message, dict)
-        and message.get("jsonrpc") == "2.0"
-        and isinstance(message.get("method"), str)
-        and isinstance(message.get("params"), dict | list | None)
-        and message.get("id") is _id_of(message)
-    )
 
 
 def _is_response(message: object) -> bool:
@@ -94,11 +95,14 @@ class Peer:
     async def serve(self) -> None:
         """Handle messages until the other end stops sending."""
         try:
+            lines = 0
             while line := await self._reader.readline():
                 if not line.isspace():
                     self._receive(line)
-                    # Lets a request start before the next is read, and others have their turn.
+                lines += 1
+                if lines % _LINES_AT_ONCE == 0:
                     await asyncio.sleep(0)
+            await asyncio.sleep(0)  # the last requests start before the connection ends
         except ValueError:
             too_long = f"a message is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB"
             self._send(_failure(None, RpcError(INVALID_REQUEST, too_long)))
@@ -189,7 +193,7 @@ class Peer:
         if _is_response(message):
             self._resolve(message)
         else:
-            task = asyncio.create_task(self._reply(message))
+            task = self._loop.create_task(self._reply(message))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
@@ -223,14 +227,16 @@ class Peer:
         if _is_response(message):
             self._resolve(message)
             return None
-        if not _is_request(message):
+        try:
+            request = msgspec.convert(message, _Request)
+        except msgspec.ValidationError:
             return _failure(_id_of(message), RpcError(INVALID_REQUEST, "Invalid Request"))
         try:
-            result = await self._call(message["method"], message.get("params") or {})
-            reply = {"jsonrpc": "2.0", "id": message.get("id"), "result": result}
+            result = await self._call(request.method, request.params or {})
+            reply = {"jsonrpc": "2.0", "id": request.id, "result": result}
         except RpcError as error:
-            reply = _failure(message.get("id"), error)
-        return reply if "id" in message else None
+            reply = _failure(request.id, error)
+        return None if request.id is UNSET else reply
 
     async def _call(self, method: str, params: object) -> object:
         if method not in self._handlers:

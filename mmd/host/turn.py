@@ -72,7 +72,7 @@ class Turn:
         answer, session = await job(self.context), self.context.session
         try:
             if session.record.updated:
-                await session.journal.commit()
+                await session.journal.commit_with_others()
         except MmError as error:
             error.partial = answer.text or ""
             raise

@@ -60,7 +60,7 @@ class Events(Lines):
         end = self._unfinished.rfind(b"\n\n", start) + 1
         events = _FROM_DATA_TO_BLANK_LINE.findall(self._unfinished, 0, end)
         del self._unfinished[:end]
-        documents = (_joined(event) if _NEWLINE in event else event for event in events)
+        documents = [_joined(event) if _NEWLINE in event else event for event in events]
         return list(filter(None, map(bytes.strip, documents)))
 
 

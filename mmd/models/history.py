@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 from weakref import WeakMethod
 
 import msgspec
@@ -34,8 +35,14 @@ class Round(Struct):
         return UserMessage(text, images=images)
 
 
+class _Position(NamedTuple):
+    messages: int = 0
+    encoded: int = 0
+    image_bytes: int = 0
+
+
 class EncodedHistory:
-    """Encodes a growing conversation, and keeps the JSON of the rounds that can't change."""
+    """Encodes a growing conversation. Only a round that has changed is encoded again."""
 
     def __init__(self, translate: Callable[[Round], Iterator[Json]]) -> None:
         self.call_ids: set[str] = set()
@@ -43,30 +50,43 @@ class EncodedHistory:
         """How many of the oldest images found no room in the latest request."""
         # The method's owner holds this history, and a cycle would keep both past their session.
         self._translate = WeakMethod(translate)
-        self._settled: list[Message] = []
+        self._messages: list[Message] = []
         self._encoded: list[Raw] = []
         self._image_bytes = 0
         """Of the images that `_encoded` holds."""
+        self._last_round = _Position()
 
     def encode(self, messages: Sequence[Message]) -> list[Raw]:
-        if list(messages[: len(self._settled)]) != self._settled:  # by identity, mostly
-            self.clear()
-        new = messages[len(self._settled) :]
+        if not self._only_adds_rounds(messages):
+            self._go_back(self._last_round)
+            if not self._only_adds_rounds(messages):
+                self.clear()
+        new = messages[len(self._messages) :]
         if self._image_bytes + _image_bytes(new) > MAX_IMAGE_BYTES:
             self.clear()
             new, self.images_left_out = _without_old_images(messages)
-        *closed, last = _rounds(new)
-        for round in closed:
-            start = len(self._settled)
-            self._settled += messages[start : start + round.length]
+        for round in _rounds(new):
+            start = len(self._messages)
+            self._last_round = _Position(start, len(self._encoded), self._image_bytes)
+            self._messages += messages[start : start + round.length]
             self._encoded += self._encode(round)
             self._image_bytes += _image_bytes([*round.results, *round.questions])
-        return self._encoded + self._encode(last)
+        return list(self._encoded)
 
     def clear(self) -> None:
-        self._settled = []
-        self._encoded = []
-        self._image_bytes = self.images_left_out = 0
+        self._last_round = _Position()
+        self._go_back(self._last_round)
+        self.images_left_out = 0
+
+    def _only_adds_rounds(self, messages: Sequence[Message]) -> bool:
+        known = len(self._messages)
+        if list(messages[:known]) != self._messages:  # by identity, mostly
+            return False
+        return len(messages) == known or _starts_round(messages[known])
+
+    def _go_back(self, position: _Position) -> None:
+        del self._messages[position.messages :], self._encoded[position.encoded :]
+        self._image_bytes = position.image_bytes
 
     def _encode(self, round: Round) -> list[Raw]:
         if round.reply:
@@ -77,8 +97,12 @@ class EncodedHistory:
 
 
 def _image_bytes(messages: Sequence[Message]) -> int:
-    told = [message for message in messages if not isinstance(message, AssistantMessage)]
-    return sum(len(image.data) for message in told for image in message.images)
+    return sum(
+        len(image.data)
+        for message in messages
+        if not isinstance(message, AssistantMessage)
+        for image in message.images
+    )
 
 
 def _without_old_images(messages: Sequence[Message]) -> tuple[list[Message], int]:
@@ -102,6 +126,11 @@ def _without_old_images(messages: Sequence[Message]) -> tuple[list[Message], int
     return kept, left_out
 
 
+def _starts_round(message: Message) -> bool:
+    """Return whether this is a reply to send. Servers refuse an empty one."""
+    return isinstance(message, AssistantMessage) and bool(message.calls or message.text.strip())
+
+
 def _rounds(messages: Sequence[Message]) -> list[Round]:
     rounds = [Round()]
     for message in messages:
@@ -109,10 +138,10 @@ def _rounds(messages: Sequence[Message]) -> list[Round]:
             rounds[-1].questions.append(message)
         elif isinstance(message, ToolResult):
             rounds[-1].results.append(message)
-        elif message.calls or message.text.strip():  # servers refuse an empty one
+        elif _starts_round(message):
             rounds.append(Round(message))
         rounds[-1].length += 1
-    return rounds
+    return rounds if rounds[0].length else rounds[1:]
 
 
 def parse_object(text: str) -> Json | None:

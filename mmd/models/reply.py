@@ -24,6 +24,8 @@ MAX_CALLS = 1024
 MAX_TOKENS = 1 << 32
 """A larger count or window can't be true, and is ignored."""
 
+_decode_first = json.JSONDecoder().raw_decode
+
 
 class PartialCall(Struct, eq=False):
     id: str
@@ -43,7 +45,7 @@ class PartialCall(Struct, eq=False):
         text = "".join(self.pieces)
         real = text.lstrip().removeprefix("{}").strip()
         with suppress(ValueError, RecursionError):
-            first, end = json.JSONDecoder().raw_decode(real)
+            first, end = _decode_first(real)
             rest = real[end:]
             if not rest or parse_object(rest) in ({}, first):
                 return real[:end]
@@ -151,7 +153,7 @@ class ReplyBuilder(ABC):
             output += missing
             reasoning = max(reasoning, missing)
         counts = (prompt, output, cached, written, reasoning)
-        if not all(0 <= count < MAX_TOKENS for count in counts):
+        if min(counts) < 0 or max(counts) >= MAX_TOKENS:
             self.usage = None
         elif prompt:
             self.usage = Usage(

@@ -90,7 +90,8 @@ class Presenter:
             self._update(updates.commands_of(session.agent, session.skills.values()))
 
     def update_options(self, options: Json) -> None:
-        self._update({"sessionUpdate": "config_option_update", **options})
+        if self._session_id:  # until then, the response that opens the session has them
+            self._update({"sessionUpdate": "config_option_update", **options})
 
     async def replay(self, session_id: str, entries: Iterable[Entry]) -> None:
         self._session_id = session_id

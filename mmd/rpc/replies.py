@@ -1,7 +1,5 @@
 """What mm says of itself, of a session and of a finished question."""
 
-from collections import Counter
-
 import msgspec
 from msgspec import Raw
 
@@ -27,12 +25,12 @@ INITIALIZED: Json = {
 
 
 def describe(session: Session) -> Json:
-    counts = Counter(guard.hook.event for guard in session.guards)
+    events = [guard.hook.event for guard in session.guards]
     return {
         "agent": session.agent.name,
         "file": session.agent.file,
         "model": session.record.model,
-        "hooks": {event: counts[event] for event in EVENTS if event in counts},
+        "hooks": {event: events.count(event) for event in EVENTS if event in events},
         "callees": list(session.agent.callees),
         "sandbox": session.sandbox.summary(),
         "yolo": session.tree.settings.yolo or session.agent.yolo,

@@ -161,8 +161,9 @@ class RunContext(Struct, frozen=True):
 
     def count(self, agent: str, usage: Usage) -> None:
         """Charge a request's usage to the current span, the budgets and the reports."""
-        self.span.tokens += usage.total
-        self.span.audit.usage = usage + (self.span.audit.usage or Usage())
+        span = self.span
+        span.tokens += usage.total
+        span.audit.usage = usage + span.audit.usage if span.audit.usage else usage
         self.budget.spend(usage)
         self.report.add_usage(agent, usage)
         self.session.tree.usage.add(agent, usage)

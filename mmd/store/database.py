@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -42,10 +42,19 @@ class StoreLocked(MmError):
     """Another connection is writing to the store."""
 
 
+class Batch(Protocol):
+    """Changes that wait for a commit."""
+
+    def statements(self) -> Iterable[Statement]: ...
+
+    def clear(self) -> None: ...
+
+
 class Database:
     def __init__(self, path: str) -> None:
         self._path = path
         self._commits = 0
+        self._group: dict[Batch, None] = {}
         self.writers_waiting = 0
         """How many commits are waiting for the write lock."""
         self._thread = ThreadPoolExecutor(1, "store")
@@ -96,18 +105,36 @@ class Database:
             if not self.claims.take(session_id):
                 raise MmError(f"session {session_id} is in use by a daemon on another socket")
 
-    def commit(self, statements: Iterable[Statement]) -> None:
-        """Run the statements as one transaction. Raises `StoreLocked` rather than wait."""
+    def commit(self, *batches: Batch) -> None:
+        """Write the batches in one transaction, and clear them. Raises `StoreLocked` at once."""
         with self._explained(), self._on_loop as connection:
             self._require_in_place()
             run = connection.cursor().execute
             run("BEGIN IMMEDIATE")
-            for sql, values in statements:
-                run(sql, values)
+            for batch in batches:
+                for sql, values in batch.statements():
+                    run(sql, values)
             run("COMMIT")  # cached, while `with` would parse its own each time
+        for batch in batches:
+            batch.clear()
         self._commits += 1
         if self._commits % _COMMITS_PER_CHECKPOINT == 0:
             self._thread.submit(self._checkpoint)
+
+    def commit_in_group(self, batch: Batch) -> None:
+        """Commit in the event loop's next pass, along with the other batches that ask by then.
+
+        Most of a commit's cost is the same for one session as for many. After a failure, each
+        batch is left for a commit of its own to report it.
+        """
+        if not self._group:
+            asyncio.get_running_loop().call_soon(self._commit_group)
+        self._group[batch] = None
+
+    def _commit_group(self) -> None:
+        group, self._group = self._group, {}
+        with suppress(MmError):
+            self.commit(*group)
 
     def _checkpoint(self) -> None:
         """The first write after a checkpoint syncs the log's header, so make that one here."""

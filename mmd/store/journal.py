@@ -83,7 +83,18 @@ class Journal:
     def commit_soon(self) -> None:
         """Commit in a moment, for changes that nothing waits on."""
         if not (self._timer or self.committed):
-            self._timer = asyncio.get_running_loop().call_later(SOON_SECONDS, self.try_commit)
+            self._timer = asyncio.get_running_loop().call_later(SOON_SECONDS, self._join_group)
+
+    async def commit_with_others(self) -> None:
+        """Commit, in one transaction with the other journals that do so at this moment."""
+        self._join_group()
+        await asyncio.sleep(0)
+        await self.commit()
+
+    def _join_group(self) -> None:
+        self._cancel_timer()
+        if self._database and not self.committed:
+            self._database.commit_in_group(self)
 
     def try_commit(self) -> None:
         """Commit if that works at once. A failure is left for the next commit to report."""
@@ -110,14 +121,19 @@ class Journal:
             self._database.writers_waiting -= 1
 
     def _write(self) -> None:
+        self._cancel_timer()
+        if self._database and not self.committed:
+            self._database.commit(self)
+
+    def _cancel_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        if self._database and not self.committed:
-            self._database.commit(self._changes())
-            self._statements, self._sessions, self._spans = [], {}, {}
 
-    def _changes(self) -> Iterator[Statement]:
+    def clear(self) -> None:
+        self._statements, self._sessions, self._spans = [], {}, {}
+
+    def statements(self) -> Iterator[Statement]:
         for session in self._sessions.values():
             yield _SAVE_SESSION, astuple(session)
         for span in self._spans.values():

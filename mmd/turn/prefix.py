@@ -4,6 +4,7 @@ import os
 import platform
 from contextlib import suppress
 from datetime import date, datetime
+from functools import cache
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -90,6 +91,7 @@ def _describe_surroundings(session: Session) -> str:
     return join(facts, session.sandbox.describe_for_model())
 
 
+@cache
 def _system_name() -> str:
     kernel = os.uname()
     with suppress(OSError):  # a minimal container has no os-release file

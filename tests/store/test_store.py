@@ -290,7 +290,7 @@ def test_lists_use_indexes_with_100000_sessions(tmp_path):
     async def check():
         database = Explained(str(tmp_path / "sessions.db"))
         row = "i, i, NULL, 'chat', '/' || (i % 7), '/agent' || (i % 5), '', '', '', 'title', i, i"
-        database.commit([(f"{NUMBERS} INSERT INTO sessions SELECT {row} FROM n", [100_000])])
+        database.look_up(f"{NUMBERS} INSERT INTO sessions SELECT {row} FROM n", 100_000)
         archive = Archive(database)
         for lookup, index, newest in [
             (archive.chats("/3", None, 1), "chats (cwd=? AND", "99998"),
