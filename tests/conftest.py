@@ -11,13 +11,19 @@ def test_a_guard_refuses(mm, model):
 from contextlib import closing
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from tests.support.model_server import ModelServer
 from tests.support.user import User, has_sandbox
 from tests.support.window import Window
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 

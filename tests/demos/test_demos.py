@@ -157,9 +157,8 @@ def test_the_tour_passes_if_the_model_asks_to_leave_the_sandbox(mm, model):
 
 @pytest.mark.parametrize("setting", ["on", "off"])
 def test_without_a_sandbox_the_tour_leaves_its_last_step_out(mm, model, setting):
-    script = "#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\nexit 1\n"
-    mm.write(mm.root / "bin/bwrap", script).chmod(0o755)
-    mm.env |= {"PATH": f"{mm.root}/bin:{mm.env['PATH']}", "MM_SANDBOX": setting}
+    mm.break_bubblewrap()
+    mm.env["MM_SANDBOX"] = setting
     cause = scripted_tour(mm, model).partition("This step is left out")[2]
     assert ("MM_SANDBOX=off" if setting == "off" else "namespace") in cause
     assert len(model.requests) == 2

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from mmclient.failure import Failure
+from mmclient import Failure
 from mmctl import options
 from mmd.config.agents import AgentReader
 from mmd.config.claude_rules import convert

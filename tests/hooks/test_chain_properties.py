@@ -25,7 +25,10 @@ def declare(reply, skipped_on_error):
     return {"command": line, "onError": "continue" if skipped_on_error else "fail"}
 
 
-@settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=80,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
 @given(chain=chains, yolo=st.booleans())
 def test_the_rules_of_the_chain(mm, model, chain, yolo):
     client = mm.connect(mm.agent(yolo=yolo, hooks={"preToolCall": [declare(*h) for h in chain]}))

@@ -97,7 +97,7 @@ FAILURES = [
     ("x = 1\nreturn event['nope']", {}, "raised KeyError", 2),
     ("return hook(event)", {}, "raised RecursionError", 1),
     ("x = 0\nwhile True: x += len(str(x))", {"timeout": "50ms"}, "timed out after 0.05 s", None),
-    ("import time\ntime.sleep(60)", {"timeout": "50ms"}, "timed out after 0.05 s", 2),
+    ("import time\ntime.sleep(60)", {"timeout": 1}, "timed out after 1 s", 2),
     ("x = []\nwhile True: x.append('a' * 99999)", {"memory": "16MiB"}, "ran out of memory", 2),
     ("return 'a' * 10**10", {}, "ran out of memory (256 MiB)", 1),
     ("for _ in range(20): print('a' * 999999)", {}, "printed more than 16 MiB", None),

@@ -18,7 +18,7 @@ def start_detached(mm, agent, **hello):
 
 
 def row(mm):
-    return next(iter(mm.connect().call("_mm/sessions")["sessions"]), {})
+    return next(iter(mm.call("_mm/sessions")["sessions"]), {})
 
 
 def attach(mm, **which):
@@ -87,7 +87,7 @@ def test_a_turn_that_has_ended_can_still_be_attached_to(mm, model, since):
     start_detached(mm, mm.agent(yolo=True))
     wait_until(lambda: len(model.requests) == 2 and not row(mm)["running"])
     if since == "expired":
-        wait_until(lambda: not mm.connect().call("_mm/status")["sessions"])
+        wait_until(lambda: not mm.call("_mm/status")["sessions"])
     elif since == "restarted":
         mm.stop_daemon()
     client, turn = attach(mm)

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.support import Held, call, is_running, wait_until
+from tests.support.bounds import warm_up
 from tests.support.peers import joining, local
 
 
@@ -109,6 +110,7 @@ def test_from_a_hook_it_needs_a_file_and_inherits_no_guard(mm, model):
 
 
 def test_the_commands_clock_stops_while_its_relay_runs(mm, model):
+    warm_up(mm, model)
     agent = mm.agent(yolo=True, mmConfigs={"expert": {"path": mm.agent("expert")}})
     model.say(bash("mm --ask expert Why?", timeout=5), "Done.")
     model.say(lambda request: time.sleep(5.2) or "Because.", to="expert")
@@ -163,7 +165,8 @@ def test_a_closing_hook_that_asks_its_caller_stops_at_the_depth_limit(mm, model,
 
 
 def test_cancelling_ends_the_hooks_of_a_session_that_is_still_opening(mm, model):
-    mm.agent("other", hooks={"sessionStart": [{"command": "echo $$ >pid; sleep 1.5; touch late"}]})
+    hook = {"command": "echo $$ >pid; sleep 600; touch late", "timeout": 600}
+    mm.agent("other", hooks={"sessionStart": [hook]})
     client = mm.connect(listing(mm, "other"))
     model.say(bash("mm other.yaml -p hi"))
     session = client.new_session()

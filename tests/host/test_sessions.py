@@ -137,6 +137,7 @@ def test_rm_by_age_spares_open_sessions(mm, model):
     client = mm.connect(file)
     model.say("Noted.")
     client.prompt(session := client.new_session(), "Open.")
+    wait_until(lambda: len(client.call("_mm/status")["sessions"]) == 1)
     assert client.call("_mm/prune", olderThanSeconds=0) == {"removed": [old]}
     assert query(mm, "SELECT id FROM sessions") == [(session,)]
     assert mm.stored(b"OLD") == []

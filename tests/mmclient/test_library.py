@@ -126,8 +126,9 @@ def test_errors_name_their_cause(mm, model, session_of):
 
 
 def test_steering_cancelling_and_leaving_a_stream(mm, model, session_of):
-    wait = call("bash", command="until [ -e go ]; do sleep 0.01; done; rm go")
-    model.say(wait, "Steered.", wait, wait, "Next.")
+    wait = call("bash", command="until [ -e go ]; do sleep 0.01; done")
+    endless = call("bash", command="sleep 600")
+    model.say(wait, "Steered.", endless, endless, "Next.")
     with session_of(mm.agent(yolo=True)) as session:
         assert session.steer("Too early.") is False
         for event in session.stream("First."):

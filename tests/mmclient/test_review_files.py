@@ -18,8 +18,8 @@ def test_fifty_files_are_reviewed_at_the_same_time(mm, model):
     def hold(request):
         if len(waiting) == 50:  # a request that is sent again
             return review(request)
-        waiting.append(Held(review(request)))
-        return waiting[-1]
+        waiting.append(held := Held(review(request)))
+        return held
 
     def review(request):
         if "broken" in request.last:

@@ -153,7 +153,7 @@ def test_a_detached_turn_is_reported_by_attach(mm, model, attaches):
     wait_until(held.arrived.is_set)
     if attaches == "after it":
         held.release()
-        wait_until(lambda: not mm.connect().call("_mm/sessions")["sessions"][0]["running"])
+        wait_until(lambda: not mm.call("_mm/sessions")["sessions"][0]["running"])
         assert mm.run("--attach", status=0).stdout == "Done.\n"
     process = mm.spawn("mm", "--attach", session, "--events")
     assert json.loads(process.stdout.readline())["type"] == "call"
@@ -166,7 +166,7 @@ def test_a_detached_turn_is_reported_by_attach(mm, model, attaches):
 def test_a_script_that_attaches_refuses_the_approval_that_waits(mm, model):
     model.say(call("bash", command="touch made"), "I could not.")
     left = json.loads(mm.run(mm.agent(), "--detach", "--json", "-p", "Go.", status=0).stdout)
-    wait_until(lambda: mm.connect().call("_mm/sessions")["sessions"][0]["waiting"])
+    wait_until(lambda: mm.call("_mm/sessions")["sessions"][0]["waiting"])
     assert mm.run("--attach", left["sessionId"], status=4).stdout == "I could not.\n"
     assert not (mm.cwd / "made").exists()
 

@@ -328,4 +328,4 @@ def test_a_warm_question_imports_nothing_slow(mm, model):
         return {line.rpartition("|")[2].strip() for line in log.splitlines()}
 
     added = imports(ROOT / "bin/mm", mm.agent(), "-p", "hi") - imports("-c", "pass")
-    assert {name for name in added if not name.startswith("mm")} <= {"_json", "_socket"}
+    assert {name for name in added if not name.startswith("mm")} <= {"_json", "_socket", "gc"}

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from mmclient.text import inert
 from mmctl.terminal.markdown import MAX_TAIL_CHARACTERS, MarkdownStream
 from mmctl.terminal.screen import Screen
-from tests.support import Answer, Held, call, wait_until
+from tests.support import Answer, Held, call, is_running, wait_until
 from tests.support.window import PROMPT, STEER
 
 UP = "\x1b[A"
@@ -177,15 +177,22 @@ def test_a_window_that_narrows_without_colour(mm, model, window):
     assert not re.search(r"\x1b\[(\d+;)*[349][0-8][;m]", shown.received)
 
 
+def end_mm(mm, shown):
+    """End the `mm` that wrote the file `pid`, and check that it left a cursor and an echo."""
+    pid = int(mm.read("pid"))
+    os.kill(pid, signal.SIGTERM)
+    wait_until(lambda: not is_running(pid))
+    wait_until(lambda: shown.text and not shown.screen.cursor.hidden)
+    assert termios.tcgetattr(shown.child.child_fd)[3] & termios.ECHO
+
+
 def test_the_terminal_is_handed_back_when_mm_is_ended(mm, model, window):
     model.say(Held())
     shown = window(
         "-c", 'sh -c "echo \\$\\$ > pid; exec mm $0 -p hi"; sleep 60', mm.agent(), program="sh"
     )
     wait_until(lambda: shown.text and shown.screen.cursor.hidden)
-    os.kill(int(mm.read("pid")), signal.SIGTERM)
-    wait_until(lambda: shown.text and not shown.screen.cursor.hidden)
-    assert termios.tcgetattr(shown.child.child_fd)[3] & termios.ECHO
+    end_mm(mm, shown)
 
 
 def test_a_session_hands_the_terminal_back_when_it_is_ended(mm, model, window):
@@ -195,11 +202,10 @@ def test_a_session_hands_the_terminal_back_when_it_is_ended(mm, model, window):
     )
     shown.ask("hi")
     shown.see(STEER)
-    os.kill(int(mm.read("pid")), signal.SIGTERM)
+    wait_until(held.arrived.is_set)
+    end_mm(mm, shown)
     wait_until(held.abandoned.is_set)
     assert STEER not in shown.text
-    assert not shown.screen.cursor.hidden
-    assert termios.tcgetattr(shown.child.child_fd)[3] & termios.ECHO
 
 
 def test_a_dumb_terminal_gets_no_escape_codes(mm, model, window):

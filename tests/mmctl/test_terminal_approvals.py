@@ -34,8 +34,9 @@ def test_typing_through_an_approval_answers_nothing_and_loses_nothing(mm, model,
     while "Allow?" not in shown.text:
         shown.child.send("a\x7f")
     shown.child.send("ay")
-    time.sleep(PAUSE_SECONDS + SETTLE_SECONDS)
     shown.see_last("› do it this way")
+    time.sleep(PAUSE_SECONDS + SETTLE_SECONDS)
+    assert shown.text.endswith("› do it this way")
     assert not (mm.cwd / "made").exists()
     shown.child.send("y")
     shown.see("Done.")

@@ -10,11 +10,7 @@ from tests.support.window import PROMPT
 
 @pytest.fixture
 def no_sandbox(mm):
-    """A machine whose bubblewrap can't start."""
-    script = "#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\nexit 1\n"
-    mm.write(mm.root / "bin/bwrap", script).chmod(0o755)
-    mm.env["PATH"] = f"{mm.root}/bin:{mm.env['PATH']}"
-    mm.env.pop("MM_SANDBOX", None)
+    mm.break_bubblewrap()
 
 
 @pytest.mark.sandbox

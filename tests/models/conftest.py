@@ -1,7 +1,6 @@
-import shutil
-import ssl
-
 import pytest
+
+from tests.support.servers import tls_context
 
 APIS = {
     "chat": {"provider": "openai"},
@@ -44,11 +43,4 @@ def api(request):
 @pytest.fixture
 def tls(mm):
     """A server's TLS context for 127.0.0.1. Its certificate is `cert.pem` in the working folder."""
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = "-keyout key.pem -out cert.pem -addext subjectAltName=IP:127.0.0.1"
-    mm.command("openssl", *make.split(), *names.split(), status=0)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(mm.cwd / "cert.pem", mm.cwd / "key.pem")
-    return context
+    return tls_context(mm.cwd / "cert.pem")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import Raw, is_running, wait_until
+from tests.support.user import files_under
 from tests.support.waiting import children
 
 SHELL = "You are a helpful assistant. Use the bash tool to run shell commands."
@@ -32,7 +33,7 @@ def test_a_failed_fetch_names_the_cause_and_leaves_no_model(mm, model):
     assert "could not fetch the embedded model" in done.stderr
     assert "404" in done.stderr
     assert "Bearer hf_mine" in [lookup.headers["Authorization"] for lookup in model.lookups]
-    assert list(mm.home.rglob("*.gguf")) == []
+    assert [path for path in files_under(mm.home) if path.suffix == ".gguf"] == []
 
 
 def test_two_sessions_share_one_fetch_and_the_second_takes_over(mm, model):

@@ -6,7 +6,6 @@ import http.client
 import queue
 import random
 import socket
-import ssl
 import subprocess
 import threading
 from contextlib import ExitStack, closing, suppress
@@ -23,6 +22,7 @@ from mmd.network.hosts import HostPolicy
 from mmd.network.listeners import MAX_CONNECTIONS
 from mmd.network.proxy import Proxy, proxy_variables
 from tests.support import wait_until
+from tests.support.servers import free_port, tls_context
 
 LARGE = random.Random(1).randbytes(3 << 20)
 
@@ -148,11 +148,6 @@ def tunnel(authority):
     return f"CONNECT {authority} HTTP/1.1\r\n\r\n".encode()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @pytest.fixture
 def net():
     with Network() as network:
@@ -257,12 +252,8 @@ def test_no_proxy_and_a_proxy_that_mm_cannot_use(net):
 
 
 def test_a_proxy_behind_tls(net, tmp_path):
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
-    command = ["openssl", "req", *options.split(), "-addext", "subjectAltName=DNS:localhost"]
-    subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    certificate = tmp_path / "certificate.pem"
+    tls = tls_context(certificate)
     url = f"https://localhost:{net.start_server(tls).server_port}"
     net.start("docs.invalid", ALL_PROXY=url)
     assert b"certificate verify failed" in net.send(get("http://docs.invalid/"))
@@ -379,5 +370,5 @@ def test_connections_are_bounded_and_closing_ends_them_all(net):
     _, question = net.questions.get(timeout=30)
     net.call(net.proxy.close)
     wait_until(lambda: not threads())
-    assert question.cancelled()
+    wait_until(question.cancelled)
     assert {client.recv(100) for client in [waiting, *idle]} == {b""}

@@ -7,6 +7,7 @@ import pytest
 from mmd.messages import Usage
 from mmd.peers.wire import read_ending
 from tests.support import RpcError, calls, is_running, wait_until
+from tests.support.bounds import start_with
 from tests.support.peers import SDK_AGENT, ask, relay, traced, waiting_pid
 
 
@@ -102,6 +103,8 @@ def test_the_terminal_shows_all_that_is_to_be_approved(mm, window):
 
 @pytest.mark.parametrize("prompt, obeys", [("wait", True), ("freeze", False)])
 def test_cancelling_reaches_it_or_ends_it(mm, prompt, obeys):
+    if obeys:
+        start_with(mm, {"peers.process._GRACE_SECONDS": 30})
     client, session = connected(mm, front(mm, hooks={"postAsk": [mm.hook("after")]}))
     turn = client.start_prompt(session, f"/ask-coder {prompt}")
     pid = waiting_pid(mm)

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tests.support import Answer, Call, Held, call, http_error, wait_until
+from tests.support.bounds import start_with
 from tests.support.peers import ask, joining, local, remote, traced
 
 either = pytest.mark.parametrize("kind", [joining, remote])
@@ -65,6 +66,7 @@ def test_tool_guards_follow_it_within_one_daemon(mm, model, kind, guarded):
 
 @either
 def test_ctrl_c_reaches_its_request_and_leaves_it_warm(mm, model, kind):
+    start_with(mm, {"peers.process._GRACE_SECONDS": 30})
     coder, held = kind(mm, "coder"), Held()
     agent = front(mm, {"command": f"echo start >>starts; {coder['command']}"})
     model.say(held, "Done.", to="coder")

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import Answer, Raw, call, http_error, sse
+from tests.support.bounds import warm_up
 from tests.support.peers import local
 
 
@@ -19,6 +20,7 @@ def stalling(model):
 
 
 def test_it_reaches_the_hook_and_the_caller_after_a_time_out(mm, model):
+    warm_up(mm, model)
     model.say(stalling(model), to="expert")
     agent = front(mm, local(mm, "expert") | {"timeout": 2})
     assert mm.run(agent, "--ask", "expert", "go", status=1).stdout == "The first half\n"
@@ -28,6 +30,7 @@ def test_it_reaches_the_hook_and_the_caller_after_a_time_out(mm, model):
 
 @pytest.mark.parametrize("key", ["hooks", "outputSchema"])
 def test_it_is_withheld_if_the_callee_reviews_its_answers(mm, model, key):
+    warm_up(mm, model)
     mm.write("schema.json", "{}")
     reviews = {"hooks": {"postGeneration": [mm.hook("review")]}, "outputSchema": "schema.json"}
     model.say(stalling(model), to="expert")

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.support import Answer, Held, call, calls, http_error, is_running, wait_until
+from tests.support.bounds import warm_up
 from tests.support.peers import ask
 from tests.support.waiting import sleepers_in
 
@@ -238,12 +239,13 @@ def test_a_callee_needs_its_own_approval(mm, model):
 
 
 def test_an_approval_names_the_chain_and_stops_the_clocks(mm, model):
-    callees = {"expert": {"path": mm.agent("expert"), "timeout": 5}}
+    warm_up(mm, model)
+    callees = {"expert": {"path": mm.agent("expert"), "timeout": 3}}
     client = mm.connect(mm.agent(mmConfigs=callees))
     model.say(call("bash", command="touch ran"), "Done.", to="expert")
 
     def hesitate(method, params):
-        time.sleep(5.2)
+        time.sleep(3.2)
         return {"outcome": {"outcome": "selected", "optionId": "once"}}
 
     client.on_request = hesitate

@@ -128,7 +128,8 @@ def test_a_cancel_ends_the_turn_and_keeps_the_session(mm, model, edit, during):
     reached = {"request": held.arrived.is_set, "command": (mm.cwd / "began").exists}
     editor.wait_until(reached.get(during, lambda: editor.approvals))
     assert editor.cancel(session, turn) == "cancelled"
-    assert "stopReason" in editor.received[-1]["result"], "updates come before the response"
+    of_the_turn = [m for m in editor.received if "config_option_update" not in str(m)]
+    assert "stopReason" in of_the_turn[-1]["result"], "updates come before the response"
     assert all(statuses[-1] == "failed" for _, statuses in editor.calls())
     assert len(editor.params_of("$/cancel_request")) == (during == "approval")
     model.say("Again.")
@@ -333,15 +334,6 @@ def test_how_a_turn_can_fall_short(mm, model, edit):
     assert "apiKeyEnv" in message
 
 
-def activate(mm):
-    """Systemd would keep the socket open across a restart; its test tool does not."""
-    mm.socket.unlink(missing_ok=True)
-    variables = [f"--setenv={name}" for name in mm.env]
-    daemon = mm.spawn("systemd-socket-activate", f"--listen={mm.socket}", *variables, "mmd")
-    assert "Listening on" in daemon.stderr.readline()
-    return daemon
-
-
 @pytest.mark.skipif(
     not (shutil.which("systemd-socket-activate") and shutil.which("node")),
     reason="needs systemd and Node.js",
@@ -351,7 +343,7 @@ def test_the_relay_demo_under_systemd_with_an_approval_a_cancel_and_a_kill(mm, m
         shutil.copytree(ROOT / "demos" / demo, mm.root / demo)
     file = mm.root / "hooks-ask/agent.yaml"
     file.write_text(file.read_text().replace("allow: [ask_agent(expert)]\n", ""))
-    env, daemon = {"MM_MODEL": "openai/agent"}, activate(mm)
+    env, daemon = {"MM_MODEL": "openai/agent"}, mm.activate()
 
     with closing(Editor(mm, str(file), "socket", env=env)) as editor:
         assert mm.pid == daemon.pid
@@ -370,7 +362,7 @@ def test_the_relay_demo_under_systemd_with_an_approval_a_cancel_and_a_kill(mm, m
         daemon.kill()
         assert daemon.wait() == -signal.SIGKILL
 
-    activate(mm)
+    mm.activate()  # systemd would have kept the socket open; its test tool does not
     with closing(Editor(mm, str(file), "socket", env=env)) as editor:
         editor.load(session)
         assert editor.said() == "The expert says no."

@@ -17,7 +17,7 @@ from mmclient import contract
 from mmd.service.logs import MAX_LOG_BYTES
 from mmd.service.serving import MAX_CONNECTIONS
 from tests.support import ROOT, Held, call, is_running, wait_until
-from tests.support.waiting import processes_in
+from tests.support.waiting import open_files, processes_in
 
 
 def foreground(mm, *command, **options):
@@ -97,8 +97,7 @@ def test_a_probe_of_the_lock_is_not_taken_for_a_daemon(mm):
     with lock.open("w") as probe:
         fcntl.flock(probe, fcntl.LOCK_SH)
         daemon = mm.spawn("mmd")
-        descriptors = Path(f"/proc/{daemon.pid}/fd")
-        wait_until(lambda: lock in [Path(os.path.realpath(d)) for d in descriptors.iterdir()])
+        wait_until(lambda: lock in open_files(daemon.pid))
     assert " started " in daemon.stderr.readline()
 
 
@@ -153,6 +152,7 @@ def test_of_racing_daemons_one_is_left(mm):
     daemons = [mm.spawn("mmd") for _ in range(8)]
     wait_until(lambda: [daemon.poll() for daemon in daemons].count(1) == 7)
     (winner,) = [daemon for daemon in daemons if daemon.returncode is None]
+    wait_until(mm.listens)
     assert mm.connect().call("_mm/status")["pid"] == winner.pid
 
 
@@ -164,7 +164,7 @@ def test_it_keeps_nothing_of_the_client_that_started_it(mm, model):
     process = Path(f"/proc/{mm.pid}")
     assert (process / "cwd").readlink() == Path("/")
     assert b"hunter2" not in (process / "environ").read_bytes()
-    assert str(mm.cwd / "held") not in map(os.path.realpath, (process / "fd").iterdir())
+    assert mm.cwd / "held" not in open_files(mm.pid)
 
 
 def test_each_client_has_its_own_key_path_umask_and_folder(mm, model):

@@ -19,16 +19,6 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def activate(mm, *options, command=("mmd",), **settings):
-    variables = [f"--setenv={name}" for name in mm.environment(settings.get("env"))]
-    listen = f"--listen={mm.socket}"
-    process = mm.spawn(
-        "systemd-socket-activate", listen, *variables, *options, *command, **settings
-    )
-    wait_until(mm.listens)
-    return process
-
-
 def units(mm):
     return Path(mm.env["HOME"], ".config/systemd/user")
 
@@ -46,7 +36,7 @@ def test_a_question_activates_the_daemon_which_reports_its_life(mm, model):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(mm.root / "notify"))
         manager.settimeout(30)
-        daemon = activate(mm, f"--setenv=NOTIFY_SOCKET={mm.root}/notify")
+        daemon = mm.activate(f"--setenv=NOTIFY_SOCKET={mm.root}/notify")
         model.say("Hello.")
         assert mm.run(mm.agent(), "-p", "Hi.", status=0).stdout == "Hello.\n"
         assert manager.recv(100) == b"READY=1"
@@ -58,7 +48,7 @@ def test_a_question_activates_the_daemon_which_reports_its_life(mm, model):
 
 
 def test_status_and_stop_do_not_activate_it(mm):
-    waiting = activate(mm)
+    waiting = mm.activate()
     mm.ctl("status", status=1)
     mm.ctl("stop", status=0)
     waiting.terminate()
@@ -69,13 +59,13 @@ def test_lines_for_the_journal_have_a_priority_and_no_time(mm):
     with (mm.root / "journal").open("w") as journal:
         stream = os.fstat(journal.fileno())
         env = {"JOURNAL_STREAM": f"{stream.st_dev}:{stream.st_ino}"}
-        activate(mm, env=env, stderr=journal)
+        mm.activate(env=env, stderr=journal)
     mm.ctl("start", status=0)
     assert mm.read(journal.name).splitlines()[-1].startswith("<6>started version=")
 
 
 def test_a_unit_with_two_sockets_is_refused(mm):
-    daemon = activate(mm, f"--listen={mm.root}/second.sock")
+    daemon = mm.activate(f"--listen={mm.root}/second.sock")
     with socket.socket(socket.AF_UNIX) as client:
         wait_until(lambda: client.connect_ex(str(mm.socket)) == 0)
         assert "must have one ListenStream=" in daemon.communicate()[1]
@@ -147,7 +137,7 @@ def test_quick_restarts_stay_under_the_units_start_limit(mm):
 
 
 def test_an_activated_daemon_is_not_restarted_for_its_limits(mm, model):
-    daemon = activate(mm, command=("nice", "mmd"))
+    daemon = mm.activate(command=("nice", "mmd"))
     model.say("Hello.")
     assert mm.run(mm.agent(), "-p", "Hi.", status=0).stdout == "Hello.\n"
     assert daemon.poll() is None

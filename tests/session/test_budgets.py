@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.support import Answer, Held, Raw, call, calls, http_error, sse, wait_until
+from tests.support.bounds import warm_up
 from tests.support.docs import blocks
 from tests.support.peers import SDK_AGENT, ask, joining, local, remote
 
@@ -103,6 +104,7 @@ def test_depth_is_the_top_agents_to_set(mm, model, depth, requests):
 
 
 def test_seconds_end_the_whole_tree_and_the_cut_request_is_estimated(mm, model):
+    warm_up(mm, model)
     held = Held()
     model.say(ask("expert"))
     model.say(held, to="expert")
@@ -113,6 +115,7 @@ def test_seconds_end_the_whole_tree_and_the_cut_request_is_estimated(mm, model):
 
 
 def test_seconds_stop_while_the_user_is_asked_further_down(mm, model):
+    warm_up(mm, model)
     agent = mm.agent(limits={"seconds": 3}, mmConfigs={"expert": local(mm, "expert")})
     model.say(busywork, "Done.", to="expert")
     client = mm.connect(agent)

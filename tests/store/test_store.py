@@ -197,7 +197,7 @@ def test_a_question_that_met_a_full_disk_is_stored_once_there_is_room(mm, model)
 
 def test_a_store_that_is_deleted_under_the_daemon_takes_no_more_answers(mm, model):
     model.always("Noted.")
-    client = mm.connect(mm.agent())
+    client = mm.connect(mm.agent(tools=[]))  # or its sandbox may be making folders there
     client.prompt(session := client.new_session(), "One.")
     shutil.rmtree(store_of(mm).parent)
     with pytest.raises(RpcError, match="was deleted or replaced"):

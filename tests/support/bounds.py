@@ -5,6 +5,7 @@ import resource
 import sys
 from pathlib import Path
 
+from tests.support.replies import call
 from tests.support.user import ROOT
 from tests.support.waiting import wait_until
 
@@ -25,6 +26,13 @@ def start_with(mm, constants):
     program = "\n".join([*lines, "import mmd.main; mmd.main.main()"])
     mm.spawn(sys.executable, "-c", program, stderr=None)
     wait_until(mm.listens)
+
+
+def warm_up(mm, model):
+    """Have the daemon load what a turn needs, so that none of that counts against a time limit."""
+    model.say(call("bash", command="true"), "Warm.", to="warm")
+    mm.run(mm.agent("warm", yolo=True), "-p", "Go.", status=0)
+    model.requests.clear()
 
 
 def descriptors(pid):

@@ -29,6 +29,8 @@ def call(name, arguments):
     complaint = f"{os.environ.get('API_KEY')} has expired"
     if name == "crash":
         sys.exit(complaint)
+    if name == "hang":
+        open("hanging", "w").close()
     if name == "cat":
         try:
             with open(arguments["path"]) as file:

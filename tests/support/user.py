@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from tests.support.waiting import is_running, wait_until
 
 ROOT = Path(__file__).parents[2]
 _LISTENING = "00010000"  # a flag in /proc/net/unix
-_COMMAND_SECONDS = 100
+_COMMAND_SECONDS = 500  # a test's own timeout usually comes first
 _DOWNLOAD_VARIABLES = ("HF_", "SSL_CERT_", "HTTPS_PROXY", "NO_PROXY")
 
 
@@ -111,8 +111,12 @@ class User:
 
     def stored(self, text):
         """The files under MM_HOME that hold these bytes."""
-        files = (path for path in files_under(self.home) if path.is_file())
-        return [path for path in files if text in path.read_bytes()]
+        found = []
+        for path in files_under(self.home):
+            with suppress(FileNotFoundError):
+                if path.is_file() and text in path.read_bytes():
+                    found.append(path)
+        return found
 
     def share_cache(self):
         """Use the cache that lasts across tests and runs, for modules that are slow to compile."""
@@ -123,6 +127,13 @@ class User:
     def use_scripted_default(self):
         """Give the scripted model `agent` to agent files that name none."""
         self.env["MM_MODEL"] = "openai/agent"
+
+    def break_bubblewrap(self):
+        """Make this a machine whose bubblewrap can't start."""
+        script = "#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2\nexit 1\n"
+        self.write(self.root / "bin/bwrap", script).chmod(0o755)
+        self.env["PATH"] = f"{self.root}/bin:{self.env['PATH']}"
+        self.env.pop("MM_SANDBOX", None)
 
     def allow_go(self):
         """Let `go build` give the same bytes each time, so that a module is compiled once."""
@@ -188,6 +199,15 @@ class User:
         """The daemon's, or None when none runs."""
         return _lock_holder(Path(f"{self.socket}.pid"))
 
+    def activate(self, *options, command=("mmd",), **settings):
+        """Have systemd's test tool hold the socket, and start `command` for the first client."""
+        self.socket.unlink(missing_ok=True)
+        variables = [f"--setenv={name}" for name in self.environment(settings.get("env"))]
+        tool = ["systemd-socket-activate", f"--listen={self.socket}", *variables, *options]
+        process = self.spawn(*tool, *command, **settings)
+        wait_until(self.listens)
+        return process
+
     def listens(self):
         """Whether the socket takes connections. Its file exists a moment before it does."""
         rows = map(str.split, Path("/proc/net/unix").read_text().splitlines())
@@ -208,9 +228,15 @@ class User:
             client.call("_mm/hello", **fields)
         return client
 
+    def call(self, method, /, **params):
+        """One request on a connection of its own, so that polling uses none up."""
+        with closing(self.connect()) as client:
+            return client.call(method, **params)
+
     def stop_daemon(self, how=signal.SIGTERM):
         if pid := self.pid:
             _end(pid, how)
+            wait_until(lambda: self.pid != pid)  # its last thread holds the lock and the socket
 
     def close(self):
         for client in self._clients:

@@ -4,6 +4,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from mmclient import platform
+
 PATIENCE_SECONDS = 30
 
 
@@ -16,12 +18,27 @@ def wait_until(condition, seconds=PATIENCE_SECONDS):
     return value
 
 
+def next_tick():
+    """Wait for the clock that stamps files, so that a change from now on is dated after now."""
+    now = time.time_ns()
+    wait_until(lambda: platform.file_time_ns() > now)
+
+
 def is_running(pid):
     """Whether the process exists and is not a zombie."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
     except OSError:
         return False
+
+
+def open_files(pid):
+    """The paths that a process has open. It may close some meanwhile."""
+    found = []
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            found.append(descriptor.readlink())
+    return found
 
 
 def processes_in(folder):

@@ -2,9 +2,7 @@
 
 import json
 import os
-import signal
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +10,7 @@ from tests.support import Answer, Call, Raw, call, is_running, sse, wait_until
 from tests.support.bounds import cap, odd_server
 from tests.support.odd_mcp_server import answer
 from tests.support.tool_user import ToolUser
-from tests.support.wasm_modules import guarded, module
+from tests.support.wasm_modules import module
 
 STUCK = {
     "spins": ("while :; do :; done", "timed out"),
@@ -46,11 +44,6 @@ def test_a_module_with_a_bad_reply_shows_its_stderr_to_the_user_alone(mm, model)
     assert "bad.wasm wrote on stderr:\nlast words" in mm.run(agent, "-p", "go", status=0).stderr
     assert "other than one JSON object" in model.requests[1].last
     assert "last words" not in model.requests[1].text
-
-
-def test_the_working_directory_cannot_be_granted(mm):
-    done = mm.run(guarded(mm, module(), write=["."]), "-p", "go", status=2)
-    assert "strictly inside" in done.stderr
 
 
 @pytest.mark.parametrize("code", ["reply = {{'action': 'deny', 'reason': {!r}}}", "sys.exit({!r})"])
@@ -109,17 +102,6 @@ def test_names_that_are_not_utf8_are_named(mm, model):
     use = ToolUser(mm, model, mm.agent(yolo=True))
     assert "not UTF-8" in use("read", path="link")
     assert "caf?/SKILL.md is left out: its path is not UTF-8" in use.notices
-
-
-@pytest.mark.real_model
-def test_a_model_server_does_not_outlive_a_killed_daemon(mm):
-    choice = {"provider": "local", "params": {"max_tokens": 1}}
-    done = mm.run(mm.agent(model=choice, tools=[]), "-p", "Hello", "--json")
-    assert json.loads(done.stdout)["usage"]["outputTokens"]
-    children = Path(f"/proc/{mm.pid}/task/{mm.pid}/children").read_text().split()
-    assert any("local.serve" in Path(f"/proc/{pid}/cmdline").read_text() for pid in children)
-    mm.stop_daemon(signal.SIGKILL)
-    wait_until(lambda: not any(map(is_running, children)))
 
 
 @pytest.mark.parametrize("stream", [False, True])

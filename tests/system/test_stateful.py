@@ -1,6 +1,6 @@
 """Random work, interrupted at random, leaves valid histories and nothing running.
 
-For a longer hunt: STATEFUL_EXAMPLES=500 pytest tests/test_stateful.py --hypothesis-seed=N
+For a longer hunt: STATEFUL_EXAMPLES=500 pytest tests/system/test_stateful.py --hypothesis-seed=N
 """
 
 import os

@@ -3,7 +3,6 @@
 import json
 import socket
 import ssl
-import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import call, http_error, wait_until
+from tests.support.bounds import start_with
 from tests.support.docs import DOCS
+from tests.support.servers import tls_context
 from tests.telemetry.collector import Collector, attributes
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -21,6 +22,12 @@ CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 @pytest.fixture(autouse=True)
 def _exporting(mm, collector):
     mm.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
+
+
+@pytest.fixture
+def flushing(mm):
+    """A daemon that sends all that is queued when it stops, however busy the machine is."""
+    start_with(mm, {"telemetry.queues.FLUSH_SECONDS": 30})
 
 
 def busy_question(mm, model, **env):
@@ -113,6 +120,7 @@ def test_captured_text_has_passed_the_filters(mm, model, collector):
     assert (sent.count(b"filtered"), sent.count(b"dummy-secret")) == (2, 0)
 
 
+@pytest.mark.usefixtures("flushing")
 def test_each_question_has_its_own_trace_and_each_client_its_own_collector(mm, model, collector):
     agent = mm.agent()
     model.say(call("bash", command="true"), "One.", http_error(400, "private"), "Three.", "Four.")
@@ -134,6 +142,7 @@ def test_each_question_has_its_own_trace_and_each_client_its_own_collector(mm, m
     assert len(collector.outline()) == 2
 
 
+@pytest.mark.usefixtures("flushing")
 def test_traceparent_is_honoured_and_passed_to_commands_and_hooks(mm, model, collector):
     hook = mm.hook("log", code="open('from-hook', 'w').write(os.environ['TRACEPARENT'])")
     agent = mm.agent(yolo=True, hooks={"preToolCall": [hook]})
@@ -171,6 +180,7 @@ def test_a_callee_with_another_daemon_joins_the_trace(mm, model, collector):
     assert collector.outline() == [tree, tree]
 
 
+@pytest.mark.usefixtures("flushing")
 def test_json_and_gzip_to_an_exact_address(mm, model, collector):
     env = {
         "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{collector.url}/exact",
@@ -188,11 +198,7 @@ def test_json_and_gzip_to_an_exact_address(mm, model, collector):
 
 def test_tls_with_a_client_certificate(mm, model):
     pem = mm.root / "both.pem"
-    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    command = ["openssl", "req", *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*command, "-out", pem, "-keyout", pem], check=True, capture_output=True)
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=pem)
-    tls.load_cert_chain(pem)
+    tls = tls_context(pem)
     tls.verify_mode = ssl.CERT_REQUIRED
     with closing(Collector(tls)) as secure:
         env = {"ENDPOINT": secure.url, "CERTIFICATE": pem, "CLIENT_CERTIFICATE": pem}

@@ -12,7 +12,7 @@ from tests.sandbox.routes import git
 from tests.support import call, is_running, wait_until
 from tests.support.bounds import odd_server
 from tests.support.tool_user import ToolUser
-from tests.support.user import ROOT
+from tests.support.user import ROOT, files_under
 
 pytestmark = pytest.mark.sandbox
 
@@ -299,7 +299,7 @@ def test_a_background_jobs_output_goes_to_a_bounded_log(mm, model, sandbox):
     assert use("read", path=log, limit=1).startswith("[earlier output was dropped]\n")
     assert not use.approvals
     use.client.call("session/close", sessionId=use.session)
-    wait_until(lambda: not list(mm.home.rglob("job-*.log")))
+    wait_until(lambda: not any(path.match("job-*.log") for path in files_under(mm.home)))
 
 
 def test_a_server_outside_runs_no_program_that_a_command_could_change(mm, model):

@@ -66,7 +66,7 @@ def test_a_server_at_work_is_not_stopped_to_make_room(mm, model):
     busy = session(mm, model, name="busy", env={"USER": "busy"})
     model.say(call("s__hang"), to="busy")
     busy.client.start_prompt(busy.session, "go")
-    busy.client.wait_for(lambda message: "in_progress" in str(message))
+    wait_until((mm.cwd / "hanging").exists)
     use = session(mm, model)
     assert "s__pid" not in use.request().tools
     assert "1 servers are at work already" in use.notices

@@ -3,12 +3,12 @@
 import json
 import os
 import signal
-import socket
 
 import pytest
 
 from tests.support import is_running, wait_until
 from tests.support.reference_mcp_server import install
+from tests.support.servers import free_port
 from tests.support.tool_user import ToolUser
 
 # The server listens on every address. This keeps it to the loopback.
@@ -65,8 +65,7 @@ def test_stdio_with_a_restart(mm, model, script):
     ("kind", "transport", "path"), [("http", "streamableHttp", "mcp"), ("sse", "sse", "sse")]
 )
 def test_http_with_a_restart(mm, model, script, kind, transport, path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     process = serve(mm, script, transport, port)
     entry = {"type": kind, "url": f"http://127.0.0.1:{port}/{path}"}
     use = session(mm, model, entry)
