@@ -11,7 +11,7 @@ from mmd.sandbox import machine
 from mmd.sandbox.bounds import absolute
 from mmd.sandbox.planner import Planner, clean_git_config
 from mmd.sandbox.protected import WATCHED_NAMES, is_protected_name
-from mmd.sandbox.safe_files import exists, is_within_any, resolve, resolve_all
+from mmd.sandbox.safe_files import exists, is_within_any, link_target, resolve, resolve_all
 from mmd.sandbox.toolchains import SYSTEM_FOLDERS
 from mmd.sandbox.view import OWN_FOLDER, TMP, daemon_paths
 
@@ -44,7 +44,7 @@ class Locator:
         named = absolute(written, cwd, self._bounds.home)
         creating = os.path.normpath(named) if change else None
         try:
-            path = resolve(named, lambda step: self._source(step, creating)).path
+            path = resolve(named, lambda step: link_target(self._source(step, creating))).path
             path.encode()
         except UnicodeEncodeError as error:  # neither a hook nor the user could be told of it
             raise ToolError(f"{written} is a link to a name that is not UTF-8") from error

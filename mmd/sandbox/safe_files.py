@@ -6,13 +6,13 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import NamedTuple
 
 from mmclient import platform
 from mmd.paths import is_within
 
 MAX_LINKS = 40
-_FOLDER = platform.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _MARK_LASTS_SECONDS = 60
 _SET_ASIDE_SUFFIX = ".set-aside"
 
@@ -23,11 +23,15 @@ class Resolved(NamedTuple):
     """The links that were followed, each with its target as written."""
 
 
-def resolve(path: str, source_of: Callable[[str], str] = str) -> Resolved:
-    """Follow the links in an absolute path, which need not exist.
+def link_target(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
 
-    `source_of` gives the place where a path is really kept. Raise `OSError` for a loop.
-    """
+
+def resolve(path: str, read_link: Callable[[str], str | None] = link_target) -> Resolved:
+    """Follow the links in an absolute path, which need not exist. Raise `OSError` for a loop."""
     resolved = ""
     links: dict[str, str] = {}
     followed = 0
@@ -39,7 +43,7 @@ def resolve(path: str, source_of: Callable[[str], str] = str) -> Resolved:
         if name in ("", ".", ".."):
             continue
         step = f"{resolved}/{name}"
-        target = link_target(source_of(step))
+        target = read_link(step)
         if target is None:
             resolved = step
             continue
@@ -55,16 +59,10 @@ def resolve(path: str, source_of: Callable[[str], str] = str) -> Resolved:
 
 def resolve_all(paths: Iterable[str]) -> Iterator[Resolved]:
     """Resolve each path, and leave out those that loop."""
+    read_link = cache(link_target)  # most paths start alike
     for path in paths:
         with suppress(OSError):
-            yield resolve(path)
-
-
-def link_target(path: str) -> str | None:
-    try:
-        return os.readlink(path)
-    except OSError:
-        return None
+            yield resolve(path, read_link)
 
 
 def exists(path: str) -> bool:
@@ -114,29 +112,57 @@ def read_text(path: str) -> str:
 
 
 @contextmanager
-def open_folder(root: str, relative: str, *, create: bool = False) -> Iterator[int]:
-    """Open a folder under `root`, following no link. `create` replaces what is in the way."""
-    folder = os.open(root, platform.O_PATH | os.O_DIRECTORY)
+def open_folder(
+    root: str | int,
+    relative: str | bytes,
+    *,
+    make: Callable[[int, str], None] | None = None,
+    readable: bool = False,
+) -> Iterator[int]:
+    """Open a folder under `root`, which is a path or a descriptor. A link on the way is an error.
+
+    `make` gets the parent and the name of each folder that is not there. Unless it is `readable`,
+    the descriptor serves only as a `dir_fd`.
+    """
+    names = [name for name in os.fsdecode(relative).split("/") if name]
+    folder = os.dup(root) if isinstance(root, int) else os.open(root, platform.O_PATH)
     try:
-        for name in filter(None, relative.split("/")):
-            if create:
-                _make_folder(folder, name)
-            parent, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
-            os.close(parent)
+        for depth, name in enumerate(names, 1):
+            access = os.O_RDONLY if readable and depth == len(names) else platform.O_PATH
+            flags = access | os.O_DIRECTORY | os.O_NOFOLLOW
+            try:
+                inner = os.open(name, flags, dir_fd=folder)
+            except (FileNotFoundError, NotADirectoryError):
+                if make is None:
+                    raise
+                make(folder, name)
+                inner = os.open(name, flags, dir_fd=folder)
+            os.close(folder)
+            folder = inner
         yield folder
     finally:
         os.close(folder)
 
 
+def make_subfolder(parent: int, name: str, mode: int) -> None:
+    """Make a folder with this mode whatever the umask, unless something has that name."""
+    with suppress(FileExistsError):
+        os.mkdir(name, 0o700, dir_fd=parent)
+        # By its descriptor, since a job may put a link in its place.
+        with open_folder(parent, name, readable=True) as made:
+            os.fchmod(made, mode | os.fstat(made).st_mode & stat.S_ISGID)
+
+
 def make_folder(root: str, relative: str) -> None:
-    with open_folder(root, relative, create=True):
+    """Make a folder under `root`, and set aside whatever is in the way."""
+    with open_folder(root, relative, make=_force_folder):
         pass
 
 
 def put_file(root: str, relative: str, content: bytes) -> None:
     """Make a file under `root` hold `content`, whatever is there now."""
     parent, name = os.path.split(relative)
-    with open_folder(root, parent, create=True) as folder:
+    with open_folder(root, parent, make=_force_folder) as folder:
         mode = _mode(folder, name)
         path = f"{platform.descriptor_path(folder)}/{name}"
         if stat.S_ISREG(mode) and read_file(path) == content:
@@ -153,7 +179,7 @@ def put_file(root: str, relative: str, content: bytes) -> None:
 def put_link(root: str, relative: str, target: str) -> None:
     """Make a name under `root` a link to `target`, and set aside whatever else has that name."""
     parent, name = os.path.split(relative)
-    with open_folder(root, parent, create=True) as folder:
+    with open_folder(root, parent, make=_force_folder) as folder:
         if link_target(f"{platform.descriptor_path(folder)}/{name}") == target:
             return
         if _mode(folder, name):
@@ -183,7 +209,7 @@ def _mode(folder: int, name: str) -> int:
         return 0
 
 
-def _make_folder(parent: int, name: str) -> None:
+def _force_folder(parent: int, name: str) -> None:
     mode = _mode(parent, name)
     if stat.S_ISDIR(mode):
         return

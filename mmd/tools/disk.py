@@ -1,4 +1,7 @@
-"""Reads and replaces a file by its resolved path. These calls block, so run them in threads."""
+"""Reads and replaces a file by its resolved path. These calls block, so run them in threads.
+
+They follow no link: one that is on the path now was not there when the call was approved.
+"""
 
 import errno
 import os
@@ -6,14 +9,15 @@ import stat
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from mmclient import platform
 from mmd.errors import ToolError
+from mmd.sandbox.safe_files import make_subfolder, open_folder
 
 MAX_FILE_BYTES = 10 << 20
 CHANGED = "it has changed since it was read. Read it again"
 
-_FOLDER = platform.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _replacing = threading.Lock()  # agents at work side by side may share a file
 
 
@@ -25,16 +29,18 @@ def check_size(size: int) -> None:
 
 def load(path: str, limit: int = MAX_FILE_BYTES) -> bytes | None:
     """Return the file's bytes, or None if there is no such file."""
-    with _explained(), suppress(FileNotFoundError), _folder_of(path) as folder:
-        return _read(folder, os.path.basename(path) or ".", limit)
+    parent, name = os.path.split(path)
+    with _explained(), suppress(FileNotFoundError), open_folder("/", parent) as folder:
+        return _read(folder, name or ".", limit)
     return None
 
 
 def replace(path: str, expected: bytes | None, data: bytes, umask: int) -> None:
     """Put `data` in place in one step, unless the file no longer holds what is `expected`."""
-    name = os.path.basename(path)
+    parent, name = os.path.split(path)
     draft = f".mm-{os.urandom(6).hex()}.tmp"
-    with _explained(), _folder_of(path, create_with=umask) as folder:
+    make = partial(make_subfolder, mode=0o777 & ~umask)
+    with _explained(), open_folder("/", parent, make=make) as folder:
         created = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
         try:
             with open(created, "wb") as file:
@@ -62,32 +68,6 @@ def _explained() -> Iterator[None]:
         if error.errno in (errno.ELOOP, errno.ENOTDIR):
             raise ToolError("part of its path is not a folder, or has become a link") from error
         raise ToolError(str(error.strerror).lower()) from error
-
-
-@contextmanager
-def _folder_of(path: str, create_with: int | None = None) -> Iterator[int]:
-    """Open a file's folder through no link: one that is there now was not there at approval."""
-    folder = os.open("/", _FOLDER)
-    try:
-        for name in filter(None, os.path.dirname(path).split("/")):
-            if create_with is not None and not os.access(name, os.F_OK, dir_fd=folder):
-                _make_folder(folder, name, create_with)
-            parent, folder = folder, os.open(name, _FOLDER, dir_fd=folder)
-            os.close(parent)
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def _make_folder(parent: int, name: str, umask: int) -> None:
-    with suppress(FileExistsError):
-        os.mkdir(name, 0o700, dir_fd=parent)
-        # By its descriptor, since a job may put a link in its place.
-        made = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-        try:
-            os.fchmod(made, 0o777 & ~umask | os.fstat(made).st_mode & stat.S_ISGID)
-        finally:
-            os.close(made)
 
 
 def _read(folder: int, name: str, limit: int) -> bytes | None:

@@ -8,9 +8,11 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from operator import attrgetter
 from pathlib import Path
+
+from mmd.sandbox.safe_files import open_folder
 
 MAX_FILE_BYTES = 32 << 20
 
@@ -19,7 +21,6 @@ Stamp = tuple[int, int, int, int, int]
 MODE, INODE, SIZE, MTIME, CTIME = range(5)
 stamp_of = attrgetter("st_mode", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
-_FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
@@ -44,26 +45,10 @@ def closing(descriptor: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def open_root(root: bytes) -> int:
+def open_root(root: bytes) -> AbstractContextManager[int]:
     if os.path.realpath(root) != root:
         raise OSError(errno.ELOOP, "its path now leads through a link")
-    return os.open(root, _FOLDER_FLAGS)
-
-
-def open_folder(parent: int, path: bytes, *, create: bool = False) -> int:
-    """Open a folder at any depth below `parent`. A link on the way is an error."""
-    folder = os.dup(parent)
-    for name in filter(None, path.split(b"/")):
-        with closing(folder) as above:
-            try:
-                folder = os.open(name, _FOLDER_FLAGS, dir_fd=above)
-            except FileNotFoundError:
-                if not create:
-                    raise
-                os.mkdir(name, dir_fd=above)
-                folder = os.open(name, _FOLDER_FLAGS, dir_fd=above)
-                os.fchmod(folder, stat.S_IMODE(os.fstat(above).st_mode))
-    return folder
+    return open_folder("/", root, readable=True)
 
 
 def read_file(name: bytes, folder: int | None, limit: int = MAX_FILE_BYTES) -> tuple[Stamp, bytes]:

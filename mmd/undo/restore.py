@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from mmd.sandbox.safe_files import make_subfolder, open_folder
 from mmd.undo import disk
 from mmd.undo.changes import Change, State, is_folder
 from mmd.undo.copies import Copies
@@ -35,7 +36,7 @@ def apply(root: bytes, changes: Sequence[Change], copies: Copies) -> Outcome:
     """Bring each path from its `before` to its `after`. The changes are sorted by path."""
     if not os.path.lexists(root) and os.path.realpath(root) == root:
         os.makedirs(root)
-    with disk.closing(disk.open_root(root)) as descriptor:
+    with disk.open_root(root) as descriptor:
         return _Restorer(descriptor, copies).run(changes)
 
 
@@ -72,9 +73,9 @@ class _Restorer:
         if change.path in self._left_alone:
             return
         prefix, name = disk.split(change.path)
-        create = needs_folder and change.before is None
+        make = _make_like_parent if needs_folder and change.before is None else None
         try:
-            with disk.closing(disk.open_folder(self._root, prefix, create=create)) as folder:
+            with open_folder(self._root, prefix, make=make) as folder:
                 step(folder, name, change)
         except OSError as error:
             is_absent = error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -93,7 +94,7 @@ class _Restorer:
             return
         self._require(now, change.before)
         if is_folder(now):
-            with disk.closing(disk.open_folder(folder, name)) as emptied:
+            with open_folder(folder, name) as emptied:
                 _discard_draft(emptied)
             os.rmdir(name, dir_fd=folder)
         else:
@@ -176,8 +177,12 @@ def _discard_draft(folder: int) -> None:
         os.unlink(DRAFT_NAME, dir_fd=folder)
 
 
+def _make_like_parent(parent: int, name: str) -> None:
+    make_subfolder(parent, name, stat.S_IMODE(os.fstat(parent).st_mode))
+
+
 def _chmod_folder(parent: int, name: bytes, mode: int) -> None:
-    with disk.closing(disk.open_folder(parent, name)) as folder:
+    with open_folder(parent, name, readable=True) as folder:
         os.fchmod(folder, stat.S_IMODE(mode))
 
 

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from mmd.errors import MmError
 from mmd.sandbox.git.repository import open_repository
+from mmd.sandbox.safe_files import open_folder
 from mmd.undo import disk
 from mmd.undo.borrowed import Borrowed
 from mmd.undo.copies import Copies
@@ -93,7 +94,7 @@ class Scan:
     def run(self) -> Snapshot:
         if self._before and not os.path.lexists(self._project.root):
             return Snapshot(os.urandom(8), {b"": Folder()})
-        with disk.closing(disk.open_root(self._project.root)) as root, self._pool:
+        with disk.open_root(self._project.root) as root, self._pool:
             self._visit(root, b"", Rules())
             self._sort_out()
             self._copy(root)
@@ -134,7 +135,7 @@ class Scan:
             if path.count(b"/") <= MAX_DEPTH:
                 with (
                     suppress(PermissionError, FileNotFoundError, NotADirectoryError),
-                    disk.closing(disk.open_folder(descriptor, name)) as subfolder,
+                    open_folder(descriptor, name, readable=True) as subfolder,
                 ):
                     self._visit(subfolder, path, rules.below(prefix, name))
 
@@ -252,15 +253,13 @@ class Scan:
     def _copy(self, root: int) -> None:
         for prefix, files in self._within_budget().items():
             try:
-                folder = disk.open_folder(root, prefix)
+                with open_folder(root, prefix) as folder:
+                    for _, name, entry in files:
+                        self._check_stop()
+                        self._copy_file(folder, name, entry)
             except OSError:
                 for wanted in files:
                     wanted.entry.kind = Kind.UNREADABLE
-                continue
-            with disk.closing(folder):
-                for _, name, entry in files:
-                    self._check_stop()
-                    self._copy_file(folder, name, entry)
 
     def _within_budget(self) -> dict[bytes, list[_Wanted]]:
         """Choose the files to copy, the smallest first, and group them by folder."""
