@@ -69,9 +69,9 @@ class Child(ABC):
         return not self._exited.is_set()
 
     @property
+    @abstractmethod
     def has_job(self) -> bool:
-        """Whether its process group lives on. A box counts its children's jobs itself."""
-        return False
+        """After its exit, whether something that it started is still running."""
 
     async def wait(self) -> int:
         """Return the exit status, once the sinks have all that the child itself wrote."""

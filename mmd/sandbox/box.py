@@ -1,6 +1,7 @@
 """A running box, and the daemon's side of the talk with its spawner."""
 
 import asyncio
+import importlib.util
 import itertools
 import json
 import marshal
@@ -12,6 +13,8 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from mmclient import platform
@@ -19,16 +22,32 @@ from mmd import reaper
 from mmd.errors import ProcessError
 from mmd.processes import Child, Pipe, ProcessEnv, Scope, Spawn, Tail
 from mmd.sandbox import bubblewrap, spawner
+from mmd.sandbox.safe_files import put_file, put_link
+from mmd.sandbox.shell import Shell, can_start_ahead
 from mmd.sandbox.view import OWN_FOLDER, View
 
 START_SECONDS = 30
 _KILL_SECONDS = 5
 """How long a killed command may take to end, before the whole box is ended instead."""
-_REPORT = re.compile(rb"(exited|socket) (\d{1,12}) (-?\d{1,3}) (\d{1,9})")
+_REPORT = re.compile(rb"(exited|left|socket) (\d{1,12}) (-?\d{1,3}) (\d{1,9})")
 _KILLED = -signal.SIGKILL
+_BACKLOG = 4096
+"""Not `socket.SOMAXCONN`, which is 128 in some builds of Python."""
 
-SPAWNER_LINKS = {"init": os.path.realpath(sys.executable), "spawner": spawner.__file__}
-"""Links in `OWN_FOLDER`. By these names, `pgrep -f python` does not find the spawner."""
+SPAWNER_LINKS = {"init": os.path.realpath(sys.executable)}
+
+
+def install_spawner(folder: str) -> None:
+    """Put it in a box's `OWN_FOLDER`, under names that `pgrep -f python` does not find."""
+    put_link(folder, "init", os.path.realpath(sys.executable))
+    put_file(folder, "spawner", _compiled_spawner())
+
+
+@cache
+def _compiled_spawner() -> bytes:
+    """Return it in the format of a .pyc file, which spares every box the time to compile it."""
+    code = compile(Path(spawner.__file__).read_bytes(), "spawner", "exec")
+    return importlib.util.MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
 
 
 class Report(NamedTuple):
@@ -60,11 +79,15 @@ class Box(Scope):
         self.alive = True
         self.jobs = 0
         """How many processes commands have left in the background."""
+        self.left_jobs: dict[int, BoxChild] = {}
+        """The commands that have ended, and whose background jobs have not."""
         self.on_exit: Callable[[], None] = lambda: None
         """Called whenever a process in the box has ended."""
         self._loop = asyncio.get_running_loop()
         self._ids = itertools.count(1)
         self._children: dict[int, BoxChild] = {}
+        self._spare: Shell | None = None
+        """A shell that waits for the next line, since bash starts slower than most lines run."""
         self._wanted: dict[int, asyncio.Future[int | None]] = {}
         self._described: tuple[Sequence[str], ProcessEnv, bytes] = (), env, b""
         """The latest command. Each shell starts as the one before did."""
@@ -94,8 +117,32 @@ class Box(Scope):
         self._loop.add_reader(self._channel.fileno(), self._receive)
 
     @property
-    def children(self) -> int:
-        return len(self._children)
+    def is_busy(self) -> bool:
+        """Whether a command, a job or another program is running."""
+        spares = int(bool(self._spare and self._spare.child.alive))
+        return self.alive and bool(self.jobs or len(self._children) > spares)
+
+    def start_shell(self, env: ProcessEnv, script: bytes, stdout: int | None) -> Shell:
+        """Run a script in the spare shell if it fits, and queue another. Raise `ProcessError`.
+
+        A spare does not count as running, so nothing else may run beside it and take it over.
+        It starts only in an empty box, and ends before any other process starts.
+        """
+        shell = self._spare
+        if (
+            shell
+            and shell.env == env
+            and stdout is None
+            and not self.is_busy
+            and shell.send(script)
+        ):
+            self._spare = None
+        else:
+            shell = Shell(self, env, script, stdout)
+        if can_start_ahead(env):
+            with suppress(ProcessError):
+                self._spare = Shell(_Queue(self), env)
+        return shell
 
     async def make_socket(self, family: socket.AddressFamily) -> socket.socket:
         """Return a new socket of the box's network. Raise `OSError` if there can be none."""
@@ -138,6 +185,8 @@ class Box(Scope):
             return
         self.alive = False
         self._process.kill()
+        self._end_spare()
+        self.left_jobs.clear()
         os.close(self._info)
         if self._spawner is None:
             self._gone.set()
@@ -162,6 +211,17 @@ class Box(Scope):
             self._channel.send(packet)
 
     def _start(self, spawn: Spawn) -> Child:
+        self._end_spare()
+        return self._request(b"spawn", spawn)
+
+    def _end_spare(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare:
+            spare.dismiss()
+            if spare.child.alive and self.alive:
+                spare.child.kill()
+
+    def _request(self, verb: bytes, spawn: Spawn) -> Child:
         command, process_env, stdio, pass_fds, outputs = spawn
         assert not pass_fds, "a command in a box has only its standard streams"
         if self._described[:2] != (command, process_env):
@@ -177,7 +237,7 @@ class Box(Scope):
                     stream = os.open(os.devnull, os.O_RDWR)
                     opened.callback(os.close, stream)
                 descriptors.append(descriptors[-1] if stream == subprocess.STDOUT else stream)
-            self.send(b"spawn %d" % command_id, descriptors)
+            self.send(b"%s %d" % (verb, command_id), descriptors)
         child = self._children[command_id] = BoxChild(self, command_id, outputs)
         return child
 
@@ -205,13 +265,28 @@ class Box(Scope):
     def _handle(self, report: Report, descriptors: list[int]) -> None:
         if self._spawner is None:
             self._spawner = platform.open_process(self._spawner_pid())
+        if report.verb == b"socket":
+            if (answer := self._wanted.get(report.id)) and not answer.done():
+                answer.set_result(descriptors.pop() if descriptors else None)
+            return
+        self.jobs = report.jobs
+        if child := self._children.pop(report.id, None):
+            self.left_jobs[report.id] = child
+            child.ended(report.status)
         if report.verb == b"exited":
-            self.jobs = report.jobs
-            if child := self._children.pop(report.id, None):
-                child.ended(report.status)
-            self.on_exit()
-        elif (answer := self._wanted.get(report.id)) and not answer.done():
-            answer.set_result(descriptors.pop() if descriptors else None)
+            self.left_jobs.pop(report.id, None)
+        self.on_exit()
+
+
+class _Queue(Scope):
+    """Starts its child in a box once nothing else runs there."""
+
+    def __init__(self, box: Box) -> None:
+        super().__init__()
+        self._box = box
+
+    def _start(self, spawn: Spawn) -> Child:
+        return self._box._request(b"queue", spawn)
 
 
 class BoxChild(Child):
@@ -221,6 +296,10 @@ class BoxChild(Child):
         super().__init__(outputs)
         self._box = box
         self._id = command_id
+
+    @property
+    def has_job(self) -> bool:
+        return self._id in self._box.left_jobs
 
     def ended(self, status: int) -> None:
         self._finish(status)
@@ -274,7 +353,7 @@ async def listen_inside(box: Box, host: str, port: int) -> socket.socket:
         on_failure.callback(listener.close)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind((host, port))
-        listener.listen(socket.SOMAXCONN)
+        listener.listen(_BACKLOG)
         on_failure.pop_all()
     return listener
 

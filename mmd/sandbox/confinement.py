@@ -5,12 +5,12 @@ import os
 import re
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, suppress
 
 from mmd.errors import ProcessError
 from mmd.paths import is_within
-from mmd.processes import Scope
+from mmd.processes import Child, Scope
 from mmd.sandbox.box import Box, ChildScope
 from mmd.sandbox.files import Locator
 from mmd.sandbox.hosts import Network
@@ -57,7 +57,6 @@ class Confinement:
         """The notes that the user has seen during this question."""
         self._questions = 0
         self._first_command_ns: int | None = None
-        self._warming: asyncio.Task[None] | None = None
 
     @property
     def keeper(self) -> BoxKeeper:
@@ -72,8 +71,8 @@ class Confinement:
         return self._keeper
 
     @property
-    def jobs(self) -> int:
-        return self._keeper.jobs if self._keeper else 0
+    def left_jobs(self) -> Collection[Child]:
+        return self._keeper.left_jobs if self._keeper else ()
 
     def close(self) -> None:
         if self._keeper:
@@ -120,7 +119,6 @@ class Confinement:
             self._parking.unused.discard(self.keeper)
             self._first_command_ns = self._first_command_ns or time.time_ns()
             result = await self._run_in(box, command)
-            self.keeper.start_spare_shell(command.env)
             if _MAY_MAKE_A_REPOSITORY.search(command.line):
                 await self._search_again()
             return result
@@ -152,7 +150,8 @@ class Confinement:
 
         try:
             with self._planner.activity.command():
-                shell = keeper.start_shell(box, command)
+                env = keeper.env_inside(command.env)
+                shell = box.start_shell(env, command.script, command.stdout)
                 status = await shell.wait(keep, keep_later)
             if not box.alive:
                 said = (await box.last_words()).rpartition("\n")[2]
@@ -178,19 +177,15 @@ class Confinement:
             self._notify(note.for_user)
 
     def _warm(self) -> None:
-        async def warm() -> None:
-            with suppress(ProcessError):  # the first command will say so
-                await self.keeper.update(start=True)
-
         unused = self._parking.unused
         if self._serve and len(unused) < MAX_UNUSED_BOXES and self._first_command_ns is None:
             unused.add(self.keeper)
-            self._warming = asyncio.create_task(warm())
+            self.keeper.start_ahead()
 
     async def _search_again(self) -> None:
         self.keeper.invalidate()
         with suppress(ProcessError):
-            await self.keeper.update(start=False)
+            await self.keeper.update("review")
 
     async def _review(self) -> None:
         """Look at what a question's commands left behind."""

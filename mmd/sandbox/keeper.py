@@ -6,19 +6,20 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Literal, TypeVar
 
 from mmclient import platform
 from mmd.errors import ProcessError
-from mmd.processes import ProcessEnv
+from mmd.processes import Child, ProcessEnv
 from mmd.sandbox import bubblewrap
-from mmd.sandbox.box import SPAWNER_LINKS, Box, wait_until_started
+from mmd.sandbox.box import Box, install_spawner, wait_until_started
 from mmd.sandbox.hosts import Network
 from mmd.sandbox.layout import Layout
 from mmd.sandbox.notes import HOW_TO_LEAVE, Note
 from mmd.sandbox.parking import Parked, Parking
-from mmd.sandbox.planner import Planner
-from mmd.sandbox.safe_files import put_link, shown
-from mmd.sandbox.shell import Command, Shell
+from mmd.sandbox.planner import Planner, Report
+from mmd.sandbox.safe_files import shown
 from mmd.sandbox.storage import Scratch, make_private_folder
 from mmd.sandbox.variables import PROXY_PORT, SOCKET_NAME, inside_env
 
@@ -29,10 +30,22 @@ WATCH_SECONDS = 0.05
 Serve = Callable[[socket.socket], Awaitable[Callable[[], None]]]
 """Starts to answer a listening socket, and returns the function that stops it."""
 
+T = TypeVar("T")
+_Goal = Literal["review", "plan", "start"]
+"""How far an update goes. Each includes those before it."""
+
 _JOBS_LOST = "background jobs were ended, since {}"
 _REBUILT = "the sandbox had to be rebuilt around a protected or secret file"
 _START_AGAIN = "Start again those that you need."
 _KEEP_IN_GIT = f"If git tracks it, do not commit that change. {HOW_TO_LEAVE}"
+
+_closing: set[asyncio.Task[None]] = set()
+
+
+async def wait_until_closed() -> None:
+    """Wait until every keeper that was closed has cleaned up after its box."""
+    if _closing:
+        await asyncio.wait(_closing)
 
 
 class BoxKeeper:
@@ -68,7 +81,6 @@ class BoxKeeper:
         self._update: asyncio.Task[None] | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
         self._is_watching = False
-        self._spare: Shell | None = None
         self._env: tuple[ProcessEnv, str | None, ProcessEnv] | None = None
         self._stop_serving: Callable[[], None] | None = None
         self._closed = False
@@ -80,8 +92,9 @@ class BoxKeeper:
         return self._layout
 
     @property
-    def jobs(self) -> int:
-        return self._box.jobs if self._box and self._box.alive else 0
+    def left_jobs(self) -> Collection[Child]:
+        """The commands whose background jobs are still running."""
+        return self._box.left_jobs.values() if self._box else ()
 
     def invalidate(self) -> None:
         """Have the project searched again before the next command."""
@@ -91,48 +104,43 @@ class BoxKeeper:
         """Return a box that is fit for a command now. Raise `ProcessError` if there can be none."""
         self.check()
         if self._update or not self._is_fit():
-            await self.update(start=True)
+            await self.update("start")
         if not (self._box and self._box.alive):
             raise ProcessError("was not run, since its sandbox ended as it started")
         self._unwatched = True
         self._watch_soon()
         return self._box
 
-    async def update(self, *, start: bool) -> None:
-        """Search the project, and end the box if it no longer fits. With `start`, make another."""
+    async def update(self, goal: _Goal) -> None:
+        """Bring the box up to date, as far as `goal`. Raise `ProcessError`.
+
+        review  search the project, and set aside the protected files that commands made
+        plan    work out the layout, and end the box if it no longer fits
+        start   have a box running
+        """
         while self._update:
             await asyncio.wait([self._update])
+        if update := self._begin_update(goal):
+            await asyncio.shield(update)
+
+    def start_ahead(self) -> None:
+        """Have a box ready for a command that may come. If that fails, the command will say so."""
+        if not self._update:
+            self._begin_update("start")
+
+    def _begin_update(self, goal: _Goal) -> asyncio.Task[None] | None:
         if self._closed or self._is_fit():
-            return
-        self._update = asyncio.create_task(self._run_update(start))
+            return None
+        self._update = asyncio.create_task(self._run_update(goal))
         self._update.add_done_callback(self._end_update)
-        await asyncio.shield(self._update)
+        return self._update
 
     def env_inside(self, env: ProcessEnv) -> ProcessEnv:
-        return inside_env(env, self._planner.bounds, self.layout.git_settings)
-
-    def _shell_env(self, env: ProcessEnv) -> ProcessEnv:
-        """Return `env_inside`, as the same object for as long as nothing changes."""
+        """Return `env` for use in the box. Most commands ask for the same as the one before."""
         key = env, self.layout.git_settings
         if not self._env or self._env[:2] != key:
-            self._env = *key, self.env_inside(env)
+            self._env = *key, inside_env(env, self._planner.bounds, self.layout.git_settings)
         return self._env[2]
-
-    def start_shell(self, box: Box, command: Command) -> Shell:
-        """Run a command in the shell that waits for one, or else in a new shell."""
-        env = self._shell_env(command.env)
-        script = command.script
-        spare, self._spare = self._spare, None
-        if spare and spare.env is env and command.stdout is None and spare.send(script):
-            return spare
-        if spare:
-            spare.dismiss()
-        return Shell(box, env, script, command.stdout)
-
-    def start_spare_shell(self, env: ProcessEnv) -> None:
-        if self._box and self._box.alive and not self._spare:
-            with suppress(ProcessError):
-                self._spare = Shell(self._box, self._shell_env(env))
 
     def check(self) -> None:
         """Undo what the box did to protected paths that no mount can guard."""
@@ -204,11 +212,15 @@ class BoxKeeper:
         self.check()
         self._park()
         self._release()
-        self._clean_up()
+        task = asyncio.create_task(self._clean_up())
+        _closing.add(task)
+        task.add_done_callback(_closing.discard)
 
     @property
     def _parking_key(self) -> object:
-        return self._planner.bounds, self._planner.env.attributes, self._program
+        """A box's spare shell holds variables, which only the same agents and client may see."""
+        planner = self._planner
+        return planner.bounds, planner.env, planner.protected.teams, self._program
 
     def _park(self) -> None:
         box, planner = self._box, self._planner
@@ -226,21 +238,24 @@ class BoxKeeper:
             self._planner.use_scratch(parked.scratch)
 
     def _is_busy(self) -> bool:
-        box = self._box
-        spares = int(bool(self._spare and self._spare.child.alive))
-        is_ours = box is not None and box.alive and self._is_connected
-        return bool(is_ours and box and (box.jobs or box.children > spares))
+        return self._box is not None and self._box.is_busy
 
     def _is_fit(self) -> bool:
         is_running = self._box is not None and self._box.alive and self._is_connected
         is_planned = self._planned_version == self._planner.protected.version
         return is_running and is_planned and self.layout.is_current()
 
-    async def _run_update(self, start: bool) -> None:
+    async def _run_update(self, goal: _Goal) -> None:
         try:
             self.check()
-            await self._plan()
-            if start and not self._is_connected and not self._closed:
+            if self._ending:
+                await asyncio.wait([self._ending])
+            may_have_jobs = self._is_busy() or bool(self._jobs_until_ns and self._unwatched)
+            if goal == "review" and not may_have_jobs:
+                await self._review()
+            else:
+                await self._plan(self._layout if may_have_jobs else None)
+            if goal == "start" and not self._is_connected and not self._closed:
                 await self._start()
         except OSError as error:
             self._release()
@@ -256,26 +271,31 @@ class BoxKeeper:
         if self._closed:
             self._release()
             self._network.disconnect()
-            self._clean_up()
         else:
             self._plan_release()
 
-    async def _plan(self) -> None:
-        if self._ending:
-            await asyncio.wait([self._ending])
+    async def _review(self) -> None:
+        jobs_until_ns, self._jobs_until_ns = self._jobs_until_ns, 0
+        await self._search(partial(self._planner.review, jobs_until_ns))
+
+    async def _search(self, search: Callable[[Report], T]) -> T:
+        """Run one of the planner's searches in a thread, and tell what it reports."""
+        facts: list[str] = []
+        began = time.time_ns()
+        result = await asyncio.to_thread(search, facts.append)
+        self._planner.activity.forget_before(began)
+        for fact in facts:
+            self._tell(Note(fact, advice=""))
+        return result
+
+    async def _plan(self, in_use: Layout | None) -> None:
+        """`in_use` is the present layout, if jobs may still be running in it."""
         self._unpark()
         # Before the search, which would take mm's own new folders for a command's.
         make_private_folder(self._planner.scratch.create().home)
         self._planned_version = self._planner.protected.version
-        facts: list[str] = []
-        began = time.time_ns()
-        may_have_jobs = self._is_busy() or (self._jobs_until_ns and self._unwatched)
-        in_use = self._layout if may_have_jobs else None
-        jobs_until_ns, self._jobs_until_ns = self._jobs_until_ns, began if in_use else 0
-        layout = await asyncio.to_thread(self._planner.plan, facts.append, in_use, jobs_until_ns)
-        self._planner.activity.forget_before(began)
-        for fact in facts:
-            self._tell(Note(fact, advice=""))
+        jobs_until_ns, self._jobs_until_ns = self._jobs_until_ns, time.time_ns() if in_use else 0
+        layout = await self._search(partial(self._planner.plan, in_use, jobs_until_ns))
         if self._box and not self._box.alive:
             self._release("the sandbox was killed")
         elif self._box and not self.layout.serves_for(layout):
@@ -302,8 +322,7 @@ class BoxKeeper:
 
     def _new_box(self) -> Box:
         bubblewrap.make_mount_points(self.layout.view)
-        for name, target in SPAWNER_LINKS.items():
-            put_link(self._planner.scratch.folders.own, name, target)
+        install_spawner(self._planner.scratch.folders.own)
         return Box(self._program, self.layout.view, self._planner.env)
 
     def _note_exit(self) -> None:
@@ -329,7 +348,7 @@ class BoxKeeper:
         box = self._box
         if box is None:
             return
-        if cause and (box.jobs or self._is_busy()):
+        if cause and (box.jobs or box.is_busy):
             self._tell(Note(_JOBS_LOST.format(cause), advice=_START_AGAIN))
         self._disconnect()
         box.close()
@@ -341,23 +360,22 @@ class BoxKeeper:
         self._is_connected = False
         if self._idle_timer:
             self._idle_timer.cancel()
-        if self._spare:
-            self._spare.dismiss()
-            self._spare = None
         self._network.disconnect()
 
     async def _check_when_gone(self, box: Box) -> None:
         await box.wait_until_gone()
         self._ending = None
         self.check()
-        self._clean_up()
 
-    def _clean_up(self) -> None:
-        if not self._closed or self._update or self._ending:
-            return
+    async def _clean_up(self) -> None:
+        while task := self._update or self._ending:
+            await asyncio.wait([task])
         if self._stop_serving:
             self._stop_serving()
             self._stop_serving = None
+        if self._jobs_until_ns:  # they outlived the last question, and so its review
+            with suppress(OSError):
+                await self._review()
         if self._layout:
             self._layout.close()
         self._planner.scratch.remove()

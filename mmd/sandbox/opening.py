@@ -19,6 +19,7 @@ from mmd.processes import ProcessEnv
 from mmd.sandbox.bounds import Bounds, narrow, under_policy
 from mmd.sandbox.confinement import Confinement
 from mmd.sandbox.files import Locator
+from mmd.sandbox.keeper import wait_until_closed
 from mmd.sandbox.parking import Parking
 from mmd.sandbox.planner import Planner
 from mmd.sandbox.probe import NoSandbox, Probe, consent_path, find_bubblewrap
@@ -100,6 +101,10 @@ class Sandboxes:
         if not mode.turned_off_by:
             _tell_changed_programs(request, sandbox)
         return sandbox
+
+    async def close(self) -> None:
+        """Wait until what the jobs of closed sessions left has been dealt with."""
+        await wait_until_closed()
 
     def _find_program(self, env: ProcessEnv, bounds: Bounds) -> str | None:
         key = env.env.get("PATH"), bounds.untrusted

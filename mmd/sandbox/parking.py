@@ -16,7 +16,7 @@ MAX_PARKED = 2
 
 class Parked(NamedTuple):
     key: object
-    """Equal for sessions with the same bounds, which share a private home in any case."""
+    """Equal for sessions that may use the same box."""
     box: Box
     layout: Layout
     scratch: Scratch

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 from mmd.errors import ProcessError
 from mmd.processes import ProcessEnv
@@ -32,6 +33,15 @@ from mmd.sandbox.toolchains import SYSTEM_FOLDERS, readable_paths
 from mmd.sandbox.view import OWN_FOLDER, READ, WRITE, Mount, View, build_view
 
 MAX_MOUNTS = 1000
+
+Report = Callable[[str], None]
+"""Takes a fact that the user and the model should know."""
+
+
+class Reviewed(NamedTuple):
+    controls: set[str]
+    """The paths that are protected for their name's sake."""
+    unreadable: set[str]
 
 
 class Planner:
@@ -94,22 +104,29 @@ class Planner:
         tracked = (f"{repository.work_tree}/{name}" for name in repository.read_index().blob_ids())
         return list(filter(self._is_denied, tracked))
 
-    def plan(
-        self, report: Callable[[str], None], in_use: Layout | None, jobs_until_ns: int
-    ) -> Layout:
-        """Search the project, and write the files that the layout needs. Raise `OSError`.
+    def review(self, jobs_until_ns: float, report: Report) -> Reviewed:
+        """Search the project, and deal with what commands made there. Raise `OSError`.
 
-        `in_use` is the layout of a box whose background jobs may still run. With it, every new
-        protected file counts as a job's. Without it, those changed up to `jobs_until_ns` do.
+        A new protected file that was changed up to `jobs_until_ns` counts as a background job's.
+        """
+        found = self._search(self.base_view(), report)
+        named = filter(is_protected_name, found.controls)
+        controls = self._set_aside_new(named, report, jobs_until_ns)
+        return Reviewed(
+            controls, {*found.locked, *self.secrets.select(found.secrets, found.denied)}
+        )
+
+    def plan(self, in_use: Layout | None, jobs_until_ns: int, report: Report) -> Layout:
+        """Review the project, and write the files that the layout needs. Raise `OSError`.
+
+        `in_use` is the layout of a box whose background jobs may still run.
         """
         layout = Layout(View(self.base_view()))
         if in_use:
             layout.absent = set(in_use.absent)
             layout.links = dict(in_use.links)
         view = layout.view
-        found = self._search(view, report)
-        jobs_until = math.inf if in_use else jobs_until_ns
-        controls = self._review(filter(is_protected_name, found.controls), report, jobs_until)
+        controls, unreadable = self.review(math.inf if in_use else jobs_until_ns, report)
         repositories = self._repositories(controls)
         placeholder = self._make_state_folder(view)
         watched = (f"{folder}/{name}" for folder in self._tops() for name in WATCHED_NAMES)
@@ -118,8 +135,7 @@ class Planner:
         named = resolve_all({*watched, *of_git, *pointers, *self.settings.git_sources})
         for resolved in sorted([*named, *self.protected.resolved()], key=lambda each: each.path):
             _protect(layout, resolved)
-        unreadable = self.secrets.select(found.secrets, found.denied)
-        for path in sorted({*found.locked, *unreadable, *machine.socket_paths()}):
+        for path in sorted(unreadable | machine.socket_paths()):
             view.cover(_locked_folder_above(path) or path)
         layout.watched = [path for path in view if view.above(path)[1].is_real]
         for path in machine.root_only_paths():
@@ -142,7 +158,7 @@ class Planner:
         assert self.bounds.project
         return {self.bounds.project.root, self.env.cwd}
 
-    def _search(self, view: View, report: Callable[[str], None]) -> Findings:
+    def _search(self, view: View, report: Report) -> Findings:
         assert self.bounds.project
         roots = [self.bounds.project.root, *self.bounds.write]
         roots += self.bounds.read if self._is_denied else ()
@@ -161,8 +177,8 @@ class Planner:
                 )
         return total
 
-    def _review(
-        self, found: Iterable[str], report: Callable[[str], None], jobs_until_ns: float
+    def _set_aside_new(
+        self, found: Iterable[str], report: Report, jobs_until_ns: float
     ) -> set[str]:
         """Deal with the protected names that commands have made. Return those that stay."""
         controls = set(found)

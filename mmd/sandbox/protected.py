@@ -56,6 +56,10 @@ class Protected:
         self._teams: dict[Team, str] = {}
         self._resolved: tuple[int, list[Resolved]] = (-1, [])
 
+    @property
+    def teams(self) -> tuple[Team, ...]:
+        return tuple(self._teams)
+
     def add(self, team: Team, policy: Policy, cwd: str) -> None:
         if team not in self._teams or policy not in self._policies:
             self._teams[team] = cwd

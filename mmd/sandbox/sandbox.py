@@ -127,10 +127,10 @@ class Sandbox:
             on_background()
         return status
 
-    def count_jobs(self) -> int:
-        """Return how many background jobs of commands are running, in the box or outside."""
+    def left_jobs(self) -> set[Child]:
+        """Return the commands whose background jobs are still running, in the box or outside."""
         self._outside_jobs = [child for child in self._outside_jobs if child.has_job]
-        return len(self._outside_jobs) + (self._confinement.jobs if self._confinement else 0)
+        return {*self._outside_jobs, *(self._confinement.left_jobs if self._confinement else ())}
 
     async def scope(self) -> Scope:
         """Return a scope for a program with `sandbox: true`. Raise `ProcessError`."""
@@ -249,7 +249,7 @@ class Sandbox:
         """Also search the project, to list what is protected and hidden. Raise `ProcessError`."""
         if self._confinement is None:
             return self.describe()
-        await self._confinement.keeper.update(start=False)
+        await self._confinement.keeper.update("plan")
         return self.describe() + description.layout_rows(
             self.bounds, self._confinement.keeper.layout
         )

@@ -6,8 +6,8 @@ The line also stays out of its arguments, where `pgrep -f` would find it.
 import asyncio
 import os
 import re
-import select
 import shutil
+import socket
 import subprocess
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -19,6 +19,9 @@ from mmd.processes import ProcessEnv, Scope, Sink
 
 BASH = shutil.which("bash", path=os.defpath) or "bash"
 
+_MAX_SENT_BYTES = 4096
+"""A longer script might reach a waiting shell in part, and half a line must never run."""
+_LOADS_CODE = ("BASH_ENV", "LD_", "GCONV_PATH")
 _SIZE_DIGITS = 8
 _LINE = "BASH_EXECUTION_STRING"
 _RECEIVE = (
@@ -50,7 +53,13 @@ class Command(NamedTuple):
 
     @property
     def script(self) -> bytes:
-        return script_for(self.line, self.variables)
+        """What a `Shell` reads: the size of the setup, the setup, and then the line."""
+        exports = (f"export {name}={_quote(value)}" for name, value in self.variables.items())
+        steps = [_RESET, *exports]
+        if simple := _ONE_COMMAND.fullmatch(self.line):
+            steps.append(_replace_shell_by(simple["program"]))
+        setup = "; ".join([*steps, ":"])
+        return f"{len(setup):0{_SIZE_DIGITS}}{setup}".encode() + os.fsencode(self.line)
 
 
 class Shell:
@@ -69,7 +78,8 @@ class Shell:
         with ExitStack() as theirs, ExitStack() as on_failure:
             try:
                 if script is None:
-                    stdin, self._waiting = os.pipe()
+                    # Not a pipe, which a running command could open through /proc and write to.
+                    stdin, self._waiting = (end.detach() for end in socket.socketpair())
                 else:
                     stdin = platform.memory_file("line")
                 theirs.callback(os.close, stdin)
@@ -90,11 +100,10 @@ class Shell:
     def send(self, script: bytes) -> bool:
         """Give a waiting shell its script. Return False, and dismiss it, if it can't take it."""
         try:
-            # A longer one might arrive in part, and half a line must never run.
-            if self._waiting is None or len(script) > select.PIPE_BUF or not self.child.alive:
+            if self._waiting is None or len(script) > _MAX_SENT_BYTES or not self.child.alive:
                 return False
             os.write(self._waiting, script)
-        except BrokenPipeError:
+        except ConnectionError:
             return False
         finally:
             self.dismiss()
@@ -119,13 +128,9 @@ class Shell:
         self._output(chunk)
 
 
-def script_for(line: str, variables: Mapping[str, str]) -> bytes:
-    """Return what a `Shell` needs in order to run a line with these variables added."""
-    steps = [_RESET, *(f"export {name}={_quote(value)}" for name, value in variables.items())]
-    if simple := _ONE_COMMAND.fullmatch(line):
-        steps.append(_replace_shell_by(simple["program"]))
-    setup = "; ".join([*steps, ":"])
-    return f"{len(setup):0{_SIZE_DIGITS}}{setup}".encode() + os.fsencode(line)
+def can_start_ahead(env: ProcessEnv) -> bool:
+    """Return whether a shell runs nothing before it gets its line, whatever commands wrote."""
+    return not any(name.startswith(_LOADS_CODE) for name in env.env)
 
 
 def _replace_shell_by(program: str) -> str:

@@ -2,12 +2,16 @@
 
 Its standard input is a socket to the daemon. Each message is one packet of words:
 
-    spawn ID        with descriptors: a file that describes the command, then its own from 0 on
+    spawn ID        with descriptors: a file that describes the command, then its standard streams
+    queue ID        the same, but start it only once nothing else runs in the box
     signal ID N     signal that command and all that it started
     socket ID N     make a socket of family N, which belongs to the box's network
 
-    exited ID STATUS JOBS      ID is 0 for an orphan. JOBS counts the processes left in background
-    socket ID 0 0              with the socket, if one could be made
+    exited ID STATUS JOBS   the command, or the last job that it left, has ended. ID may be 0
+    left ID STATUS JOBS     the command has ended, and has left a job in the background
+    socket ID 0 0           with the socket, if one could be made
+
+JOBS counts all the processes in the box, apart from this one and the commands themselves.
 
 Every box waits for this to start, so it imports only modules that are written in C.
 """
@@ -26,20 +30,78 @@ _MARK_VARIABLE = "MM_COMMAND"
 _INT_BYTES = 4
 
 
-def _other_processes() -> list[int]:
-    return [int(name) for name in posix.listdir("/proc") if name.isdigit() and name != "1"]
+def _other_processes() -> set[int]:
+    return {int(name) for name in posix.listdir("/proc") if name.isdigit() and name != "1"}
 
 
 def _has_mark(pid: int, command_id: int) -> bool:
-    with open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:
-        return f"{_MARK_VARIABLE}={command_id}\0".encode() in environment.read()
+    try:
+        with open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:
+            return f"{_MARK_VARIABLE}={command_id}\0".encode() in environment.read()
+    except OSError:
+        return False
+
+
+def _is_in_group(pid: int, group: int | None) -> bool:
+    try:
+        return posix.getpgid(pid) == group
+    except OSError:
+        return False
+
+
+def _is_own_child(pid: int) -> bool:
+    try:
+        posix.waitid(posix.P_PID, pid, posix.WEXITED | posix.WNOHANG | posix.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+class _Command:
+    def __init__(self, command_id: int, descriptors: list[int]) -> None:
+        self.id = command_id
+        description, *self._streams = descriptors
+        # Read at once, since other commands could open it through /proc and change it.
+        content = posix.pread(description, posix.fstat(description).st_size, 0)
+        posix.close(description)
+        self._argv, self._cwd, self._env, self._umask = marshal.loads(content)
+        self._env[_MARK_VARIABLE.encode()] = b"%d" % command_id
+
+    def start(self) -> int | None:
+        """Return the process id, or None if it could not start."""
+        moves = [(posix.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate(self._streams)]
+        try:
+            posix.chdir(self._cwd)
+            posix.umask(self._umask)
+            posix.putenv(b"PATH", self._env.get(b"PATH", b"/usr/bin:/bin"))
+            return posix.posix_spawnp(
+                self._argv[0],
+                self._argv,
+                self._env,
+                file_actions=moves,
+                setpgroup=0,  # some builds of Python, such as conda-forge's, lack `setsid`
+                setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),  # Python ignores these
+            )
+        except (OSError, ValueError) as error:
+            posix.write(self._streams[2], f"could not start: {error}\n"[:1000].encode())
+            return None
+        finally:
+            posix.chdir("/")
+            self.close()
+
+    def close(self) -> None:
+        for stream in self._streams:
+            posix.close(stream)
 
 
 class _Spawner:
     def __init__(self) -> None:
         self._daemon = _socket.socket(fileno=0)
+        self._queued: _Command | None = None
         self._running: dict[int, int] = {}
         """The ids of commands, by process id."""
+        self._orphans: dict[int, int] = {}
+        """For each process whose parent has exited, the id of the command that started it."""
         self._stopping: dict[int, int] = {}
         """The process groups of commands that were signalled, which may outlast their leaders."""
 
@@ -56,6 +118,9 @@ class _Spawner:
                 self._reap()
             if 0 in ready and not self._obey():
                 return
+            if self._queued and not (self._running or _other_processes()):
+                command, self._queued = self._queued, None
+                self._start(command)
 
     def _obey(self) -> bool:
         """Carry out one request. Return False once the daemon has gone."""
@@ -69,40 +134,27 @@ class _Spawner:
         verb, *words = packet.split()
         numbers = [int(word) for word in words]
         if verb == b"spawn":
-            self._spawn(numbers[0], descriptors[0], descriptors[1:])
+            self._start(_Command(numbers[0], descriptors))
+        elif verb == b"queue":
+            self._queued = _Command(numbers[0], descriptors)
         elif verb == b"signal":
             self._signal(*numbers)
         else:
             self._send_socket(*numbers)
-        for descriptor in descriptors:
-            posix.close(descriptor)
         return True
 
-    def _spawn(self, command_id: int, description: int, descriptors: list[int]) -> None:
-        size = posix.fstat(description).st_size
-        argv, cwd, env, umask = marshal.loads(posix.pread(description, size, 0))
-        env[_MARK_VARIABLE.encode()] = b"%d" % command_id
-        moves = [(posix.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate(descriptors)]
-        try:
-            posix.chdir(cwd)
-            posix.umask(umask)
-            posix.putenv(b"PATH", env.get(b"PATH", b"/usr/bin:/bin"))
-            pid = posix.posix_spawnp(
-                argv[0],
-                argv,
-                env,
-                file_actions=moves,
-                setpgroup=0,  # some builds of Python, such as conda-forge's, lack `setsid`
-                setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),  # Python ignores these
-            )
-        except (OSError, ValueError) as error:
-            posix.write(descriptors[2], f"could not start: {error}\n"[:1000].encode())
-            self._report(command_id, NOT_STARTED)
+    def _start(self, command: _Command) -> None:
+        if pid := command.start():
+            self._running[pid] = command.id
         else:
-            self._running[pid] = command_id
-        posix.chdir("/")
+            self._report(command.id, NOT_STARTED)
 
     def _signal(self, command_id: int, number: int) -> None:
+        if self._queued and self._queued.id == command_id:
+            self._queued.close()
+            self._queued = None
+            self._report(command_id, -number)
+            return
         for pid, running_id in self._running.items():
             if running_id == command_id:
                 self._stopping[command_id] = pid
@@ -123,14 +175,11 @@ class _Spawner:
 
     def _started_by(self, command_id: int, group: int | None) -> set[int]:
         """Find a command's processes by their group, or by the mark that they inherited."""
-        found = set()
-        for pid in _other_processes():
-            try:
-                if posix.getpgid(pid) == group or _has_mark(pid, command_id):
-                    found.add(pid)
-            except OSError:
-                continue
-        return found
+        return {
+            pid
+            for pid in _other_processes()
+            if _is_in_group(pid, group) or _has_mark(pid, command_id)
+        }
 
     def _send_socket(self, request_id: int, family: int) -> None:
         packet = b"socket %d 0 0" % request_id
@@ -151,11 +200,24 @@ class _Spawner:
                 return
             if not pid:
                 return
-            self._report(self._running.pop(pid, 0), posix.waitstatus_to_exitcode(status))
+            command_id = self._running.pop(pid, 0) or self._orphans.pop(pid, 0)
+            self._report(command_id, posix.waitstatus_to_exitcode(status))
 
     def _report(self, command_id: int, status: int) -> None:
-        jobs = len(set(_other_processes()) - self._running.keys())
-        self._daemon.send(b"exited %d %d %d" % (command_id, status, jobs))
+        """Tell the daemon that a process of this command has ended."""
+        jobs = _other_processes() - self._running.keys()
+        for pid in filter(_is_own_child, jobs - self._orphans.keys()):
+            if owner := self._marked_owner(pid) or command_id:
+                self._orphans[pid] = owner
+        if command_id in self._running.values():  # it was only an orphan of that command
+            command_id = 0
+        verb = b"left" if command_id in self._orphans.values() else b"exited"
+        self._daemon.send(b"%s %d %d %d" % (verb, command_id, status, len(jobs)))
+
+    def _marked_owner(self, pid: int) -> int | None:
+        """Return the other command, if any, that a new orphan belongs to."""
+        known = {*self._running.values(), *self._orphans.values()}
+        return next((command_id for command_id in known if _has_mark(pid, command_id)), None)
 
 
 if __name__ == "__main__":

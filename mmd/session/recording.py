@@ -1,7 +1,6 @@
 """Has each of the user's questions recorded for undo, with all that its tree of agents does."""
 
 import os
-import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import cache, partial
@@ -21,8 +20,6 @@ from mmd.undo.recording import Recording
 from mmd.undo.scan import Project
 
 _CHANGING_TOOLS = frozenset({"bash", "edit", "write"})
-_MAY_START_A_JOB = re.compile(r"(?<![&<>|])&(?=[\s)'\"]|$)|\bsetsid\b")
-"""A line must match this and raise the count of jobs, which an older job's fork also raises."""
 
 
 @asynccontextmanager
@@ -56,12 +53,9 @@ def recorded_call(session: Session, action: Action) -> AbstractAsyncContextManag
     if call.tool == RELAY_TOOL:
         return recorded_relay(session, call.subject)
     _note_reach(recording, session, call, changes=action.changes_files)
-    may_start_job = call.tool == "bash" and _MAY_START_A_JOB.search(call.subject)
     is_read_only = call.reach == "inside" and not session.sandbox.bounds.writable
-    return recording.step(
-        changes=action.changes_files and not is_read_only,
-        count_jobs=session.sandbox.count_jobs if may_start_job else None,
-    )
+    changes = action.changes_files and not is_read_only
+    return recording.step(changes=changes, left_jobs=session.sandbox.left_jobs)
 
 
 def recorded_relay(session: Session, name: str) -> AbstractAsyncContextManager[None]:

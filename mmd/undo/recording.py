@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 from mmd.errors import MmError
 from mmd.messages import excerpt
 from mmd.paths import relative_to
+from mmd.processes import Child
 from mmd.undo.disk import MAX_FILE_BYTES
 from mmd.undo.patch import quoted
 from mmd.undo.pauses import Pauses
@@ -67,8 +68,8 @@ class Recording:
         self._is_abandoned = False
         self._begun = 0
         self._running = 0
-        self._jobs: list[Callable[[], bool]] = []
-        """Each tells whether a job that one of the calls left is still running."""
+        self._left_jobs: set[Child] = set()
+        """The question's commands whose background jobs may still be running."""
         self._timer: asyncio.TimerHandle | None = None
         self._heartbeat: asyncio.TimerHandle | None = None
         self._path = ""
@@ -85,12 +86,12 @@ class Recording:
 
     @asynccontextmanager
     async def step(
-        self, *, changes: bool, count_jobs: Callable[[], int] | None = None
+        self, *, changes: bool, left_jobs: Callable[[], set[Child]] = set
     ) -> AsyncIterator[None]:
         """Surround a call. The first that `changes` the project opens the record.
 
         From then on every call counts, since its hooks may change files too. A call that
-        leaves more jobs than it found, by `count_jobs`, counts as running until they have ended.
+        adds to `left_jobs` counts as running until those jobs have ended.
         """
         if changes and not self._opening:
             self._schedule(0, None)
@@ -103,14 +104,13 @@ class Recording:
         if self._path:
             self._schedule(0, None)
         self._beat()
-        jobs = count_jobs() if count_jobs else 0
+        earlier = left_jobs()
         try:
             yield
         finally:
             self._running -= 1
             self._beat()
-            if count_jobs:
-                self._jobs.append(lambda: count_jobs() > jobs)
+            self._left_jobs |= left_jobs() - earlier
             self._pause_if_idle(_THINKING_SECONDS)
 
     def note_written(self, path: str) -> None:
@@ -161,8 +161,8 @@ class Recording:
     def _pause_if_idle(self, retry_seconds: float) -> None:
         if self._running:
             return
-        self._jobs = [is_running for is_running in self._jobs if is_running()]
-        if self._jobs:
+        self._left_jobs = {command for command in self._left_jobs if command.has_job}
+        if self._left_jobs:
             longer = min(2 * retry_seconds, _HEARTBEAT_SECONDS)
             self._schedule(retry_seconds, partial(self._pause_if_idle, longer))
             return

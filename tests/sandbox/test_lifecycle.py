@@ -135,9 +135,39 @@ def test_closing_a_session_ends_its_jobs_and_removes_its_files(mm, worker):
 def test_the_next_session_finds_nothing_of_the_last(mm, worker, leftover):
     first = worker()
     assert "status" not in first.sh(leftover)
-    first.close()
-    worker().ok("test ! -e /tmp/mm-left; test ! -e /dev/shm/mm-left")
+    first.start_anew()
+    first.ok("test ! -e /tmp/mm-left; test ! -e /dev/shm/mm-left")
     wait_until(lambda: not jobs(mm))
+
+
+def test_a_clean_box_serves_the_same_agents_next_session_and_no_other(mm, worker):
+    start_with(mm, {"sandbox.parking.PARKED_SECONDS": 300})
+    env = {"MY_TOKEN": "dummy"}
+    session = worker(env=env, passEnv=["MY_TOKEN"])
+    box = session.ok("readlink /proc/self/ns/pid")
+    session.start_anew()
+    assert session.ok("readlink /proc/self/ns/pid") == box
+    session.close()
+    assert worker(env=env).ok("readlink /proc/self/ns/pid") != box
+
+
+def test_the_shell_for_the_next_line_never_waits_beside_a_command_or_a_job(mm, worker):
+    """They could take it over, and mm would not know that it was running."""
+    session = worker()
+    for _ in range(2):
+        assert session.ok("sleep 0.1; set -- /proc/[0-9]*; echo $#") == "2"  # itself and process 1
+    start_job(mm, session)
+    session.request()
+    assert processes_in(mm.cwd) == jobs(mm)
+    assert session.ok("echo ran") == "ran"
+
+
+def test_bash_env_is_read_for_each_command_and_never_between_two(mm, worker):
+    mm.write("start.sh", "echo read >> log")
+    session = worker(env={"BASH_ENV": str(mm.cwd / "start.sh")})
+    assert session.ok("sleep 0.1; cat log") == "read"
+    session.request()
+    assert not processes_in(mm.cwd) and mm.read("log") == "read\n"
 
 
 def test_sessions_leave_no_descriptor_open(mm, worker):
@@ -272,9 +302,11 @@ def test_a_job_does_not_outlast_a_save_between_questions(mm, worker):
 def test_the_user_takes_back_a_file_that_was_set_aside(mm, worker):
     session = worker()
     start_job(mm, session)
+    (box,) = boxes(mm)
     mm.write(".mcp.json", "{}")
     session.request()
-    wait_until((mm.cwd / ".mcp.json.set-aside").exists)
+    wait_until(lambda: not is_running(box))  # until then, mm would set it aside again
+    session.request()
     time.sleep(0.02)  # past the tick of the file system's clock in which the job ended
     (mm.cwd / ".mcp.json.set-aside").rename(mm.cwd / ".mcp.json")
     result = session.sh("cat .mcp.json")
@@ -297,6 +329,16 @@ def test_a_secret_that_is_saved_during_a_job_does_not_reach_its_log(mm, worker):
     wait_until(lambda: not jobs(mm))
     result = session.sh("cat /dev/mm/*/job-*.log && echo read")
     assert result.startswith("read") and "dummy" not in result
+
+
+@pytest.mark.parametrize("then", ["sleep 300", "true"])
+def test_a_protected_file_that_a_job_makes_after_the_last_question_is_set_aside(mm, worker, then):
+    session = worker()
+    session.sh(f"mkdir sub; (until [ -e go ]; do sleep 0.02; done; : > sub/.envrc; {then}) &")
+    mm.write("go", "")
+    wait_until((mm.cwd / "sub/.envrc").exists)
+    session.close()
+    wait_until(lambda: os.listdir(mm.cwd / "sub") == [".envrc.set-aside"])
 
 
 def test_a_cancelled_question_leaves_no_new_protected_file(mm, model, worker):

@@ -37,6 +37,12 @@ class Worker(ToolUser):
     def close(self):
         self.client.call("session/close", sessionId=self.session)
 
+    def start_anew(self):
+        """Close the session, and open another of the same agent."""
+        self.close()
+        opened = self.client.call("session/new", cwd=self.client.cwd, mcpServers=[])
+        self.session = opened["sessionId"]
+
 
 def needs(*programs):
     missing = [program for program in programs if not shutil.which(program)]

@@ -176,7 +176,8 @@ def test_what_a_background_job_changes_during_its_question_is_undone(mm, model, 
         return "done"
 
     job = "(while [ -e docs/guide.md ]; do sleep 0.02; done; touch late) >/dev/null 2>&1 &"
-    model.say(bash(job), think)
+    mm.write("start.sh", job)
+    model.say(bash("sh start.sh"), think)
     mm.run("agent.yaml", *options, "-p", "go", status=0)
     assert listed(report(mm, "undo"))["late"] == "removed"
 
@@ -238,6 +239,19 @@ def test_a_command_with_no_job_left_does_not_claim_the_users_work(mm, model, lin
     converse(mm, model, "go", *replies, options=options)
     assert listed(report(mm, "undo")) == {"made": "removed"}
     assert mm.read("run") == mm.read("notes.md") == "mine\n"
+
+
+@pytest.mark.sandbox
+def test_an_earlier_questions_job_does_not_claim_the_users_work(mm, model):
+    client = mm.connect(str(mm.cwd / "agent.yaml"))
+    session = client.call("session/new", cwd=str(mm.cwd), mcpServers=[])["sessionId"]
+    job = "(until [ -e made ]; do sleep 0.02; done; (sleep 300 &); : > /tmp/forked; sleep 300) &"
+    model.say(bash(job), "done")
+    client.prompt(session, "start")
+    line = "touch made & until [ -e /tmp/forked ]; do sleep 0.02; done"
+    model.say(bash(line), meanwhile(mm, "echo mine > run"))
+    client.prompt(session, "go")
+    assert listed(report(mm, "undo")) == {"made": "removed"}
 
 
 def test_a_redo_that_finds_a_file_changed_hands_over_its_copy(mm, model):
