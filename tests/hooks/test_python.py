@@ -21,6 +21,12 @@ def answering(mm, model):
     model.always("answered")
 
 
+@pytest.fixture(params=["", "\n" + "#" * 1000], ids=["short", "long"])
+def padding(request):
+    """A long hook starts from a snapshot, and a short one from its source."""
+    return request.param
+
+
 def guarded(mm, body, event="preGeneration", name="agent", **keys):
     """Write an agent with one inline hook, and return its path."""
     lines = ["hooks:", f"  {event}:", "    - python: |", "        def hook(event):"]
@@ -79,13 +85,13 @@ def test_nothing_is_kept_between_runs(mm, model):
     assert [request.last for request in model.requests] == ["[1]"] * 3
 
 
-def test_the_code_above_the_function_runs_afresh_too(mm, model):
+def test_the_code_above_the_function_runs_afresh_too(mm, model, padding):
     source = """import random, time
 drawn, now = random.random(), time.time_ns()
 def hook(event):
     return {"prompt": f"{drawn} {now}"}
 """
-    client = mm.connect(mm.agent(hooks={"preGeneration": [{"python": source}]}))
+    client = mm.connect(mm.agent(hooks={"preGeneration": [{"python": source + padding}]}))
     session = client.new_session()
     for _ in range(2):
         client.prompt(session, "hi")
@@ -113,9 +119,9 @@ FAILURES = [
 ]
 
 
-def test_a_failing_hook_refuses_with_its_line_and_the_next_one_runs(mm, model):
+def test_a_failing_hook_refuses_with_its_line_and_the_next_one_runs(mm, model, padding):
     for body, keys, failure, line in FAILURES:
-        agent = guarded(mm, body, **keys)
+        agent = guarded(mm, body + padding, **keys)
         told = mm.run(agent, "-p", "hi", status=REFUSED).stderr
         assert f"hook python {failure}" in told, body
         assert f"at {agent}:{'' if line is None else FIRST_LINE + line - 1}" in told, body
@@ -157,18 +163,18 @@ def test_code_that_cannot_run_is_an_error_at_load(mm, model):
     assert not model.requests
 
 
-def test_a_hook_has_its_folders_and_no_others(mm, model):
+def test_a_hook_has_its_folders_and_no_others(mm, model, padding):
     mm.write("rules/words", "be brief")
     mm.write("secret", "hidden")
     (mm.cwd / "logs/old").mkdir(parents=True)
     (mm.cwd / "logs/out").symlink_to("../secret")
     folders = {"read": ["rules"], "write": ["logs", "logs/old"]}
-    body = """
+    body = textwrap.dedent("""
         with open("logs/seen", "a") as log:
             log.write(event["prompt"])
         return {"context": open("rules/words").read()}
-    """
-    mm.run(guarded(mm, body, **folders), "-p", "hi", status=0)
+    """)
+    mm.run(guarded(mm, body + padding, **folders), "-p", "hi", status=0)
     assert mm.read("logs/seen") == "hi"
     assert "be brief" in model.requests[0].last
     for path, mode in [("rules/words", "w"), ("logs/out", "r"), ("logs/../secret", "r")]:

@@ -11,6 +11,8 @@ from typing import Self
 from pydantic_monty import (
     AsyncFunctionSnapshot,
     AsyncMonty,
+    AsyncMontySession,
+    AsyncSnapshot,
     CollectString,
     MontyComplete,
     MontyError,
@@ -34,10 +36,14 @@ _LOADING_BYTES = 1 << 20
 _GRACE_SECONDS = 0.5
 """Monty stops a slow hook itself, and names the line. This much later, its worker is killed."""
 
-# A hook is compiled once, and saved where it waits for its event: before any of its own code.
+_SHORT_CHARACTERS = 1000
+"""Up to this length, compiling a hook for each run is quicker than loading a snapshot."""
+
+# A longer hook is compiled once, and saved where it waits for its event: before any of its code.
 _WAIT = "_mm_event = _mm_wait()\n"
 # The reply becomes JSON inside the worker, where the hook's limits bound that work too.
 _CALL = "\nimport json as _mm_json\n_mm_json.dumps(hook(_mm_json.loads(_mm_event)))"
+_GLOBALS = {"__name__": "hook"}
 _FUTURE_IMPORT = re.compile(r"^from __future__ import [\w, ]+", re.MULTILINE)
 _DEFINITION = re.compile(r"^(?:def hook\b|hook *[:=])", re.MULTILINE)
 
@@ -85,11 +91,9 @@ class Interpreter:
                     self._workers.checkout(limits=limits) as session,
                     asyncio.timeout(hook.timeout + _GRACE_SECONDS),
                 ):
-                    waiting = await session.load_snapshot(
-                        compiled, print_callback=printed, mount=mounts
+                    step = await _start(
+                        session, hook.python, compiled, stdin.decode(), printed, mounts
                     )
-                    assert isinstance(waiting, AsyncFunctionSnapshot)
-                    step = await waiting.resume({"return_value": stdin.decode()})
                     while not isinstance(step, MontyComplete):  # it stops at each file access
                         step = await step.resume_auto()
                     reply = step.output
@@ -120,16 +124,38 @@ class Interpreter:
             ) from None
 
     async def _compile(self, code: PythonSource) -> bytes:
-        source = _WAIT + _FUTURE_IMPORT.sub("", code.source) + _CALL
         limits = ResourceLimits(max_suspensions=_MAX_FILE_CALLS)
         try:
             async with self._workers.checkout(limits=limits) as session:
-                waiting = await session.feed_start(source, inputs={"__name__": "hook"}, cwd="/")
+                waiting = await session.feed_start(_WAIT + _program(code), inputs=_GLOBALS, cwd="/")
                 assert isinstance(waiting, AsyncFunctionSnapshot)
                 return waiting.dump()
         except (MontySyntaxError, MontyRuntimeError) as error:
             line = max((frame.line - 1 for frame in error.traceback()), default=1)
             raise ConfigError(f"{_locate(code, line)}: {error.display('msg')}") from None
+
+
+def _program(code: PythonSource) -> str:
+    return _FUTURE_IMPORT.sub("", code.source) + _CALL
+
+
+async def _start(
+    session: AsyncMontySession,
+    code: PythonSource,
+    compiled: bytes,
+    event: str,
+    printed: CollectString,
+    mounts: list[MountDir],
+) -> AsyncSnapshot:
+    """Run a hook until it ends, or until it first needs a file."""
+    if len(code.source) <= _SHORT_CHARACTERS:
+        source, inputs = "\n" + _program(code), _GLOBALS | {"_mm_event": event}
+        return await session.feed_start(
+            source, inputs=inputs, cwd="/", print_callback=printed, mount=mounts
+        )
+    waiting = await session.load_snapshot(compiled, print_callback=printed, mount=mounts)
+    assert isinstance(waiting, AsyncFunctionSnapshot)
+    return await waiting.resume({"return_value": event})
 
 
 def _imports(code: PythonSource) -> list[ast.Import | ast.ImportFrom]:
