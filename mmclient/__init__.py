@@ -9,7 +9,7 @@ The names below are the public interface. Each is imported when first used, sinc
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mmclient.async_session import AsyncSession
-    from mmclient.failure import Failure
+    from mmclient.contract import Failure
     from mmclient.session import Session
     from mmclient.values import (
         Approval,
@@ -39,7 +39,7 @@ else:
 _VALUES = "mmclient.values"
 _MODULES = {
     "AsyncSession": "mmclient.async_session",
-    "Failure": "mmclient.failure",
+    "Failure": "mmclient.contract",
     "Session": "mmclient.session",
 }
 

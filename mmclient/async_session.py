@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import Self
 
 from mmclient.base import BaseSession, StrPath, Verdict, answered
-from mmclient.connection import READ_BYTES, Connection
-from mmclient.failure import Disconnected, Failure
-from mmclient.values import Done, Event, Json, Result
+from mmclient.contract import Disconnected, Failure, Json
+from mmclient.values import Done, Event, Result
+from mmclient.wire import READ_BYTES, Connection
 
 
 class _Receiver(asyncio.BufferedProtocol):

@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, TypeVar
 
 from mmclient import contract
+from mmclient.contract import Failure, Json
 from mmclient.conversation import Conversation
-from mmclient.failure import Failure
 from mmclient.formats import EventFormat
 from mmclient.values import (
     Approval,
     Choice,
     Done,
     Event,
-    Json,
     Result,
     TurnFailed,
     read_approval,

@@ -1,4 +1,4 @@
-"""What the clients and the daemon agree on: versions, paths and exit statuses.
+"""What the clients and the daemon agree on: versions, exit statuses, failures and paths.
 
 Every `mm` run imports this, so it loads nothing that Python has not loaded already.
 """
@@ -9,6 +9,9 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
+    from typing import Any
+
+Json = dict[str, "Any"]
 
 VERSION = "0.2.0"
 PROTOCOL = 1
@@ -33,9 +36,46 @@ _DAEMON_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "MM_HOME", "MM_SOCKET")
 _INSTALLED = os.stat(__file__)
 
 
+class Failure(Exception):
+    """An error whose message names the cause. `status` is what `mm` would exit with."""
+
+    def __init__(self, message: str, status: int = FAILED, data: Json | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+        self.data = data or {}
+
+    def as_result(self) -> Json:
+        """Return this in the form of a turn's result."""
+        return self.data | {"status": self.status, "error": self.message}
+
+
+class NotRunning(Failure):
+    def __init__(self) -> None:
+        super().__init__("the daemon is not running")
+
+
+class Disconnected(Failure):
+    def __init__(self) -> None:
+        super().__init__("the daemon stopped before it had answered; see `mmctl logs`")
+
+
+class TooBig(Failure):
+    def __init__(self) -> None:
+        limit = MAX_MESSAGE_BYTES >> 20
+        super().__init__(f"the message is over the limit of {limit} MiB", BAD_USAGE)
+
+
 def build() -> str:
     """Identify this installation. An upgrade or a reinstall changes it, whatever the version."""
     return f"{VERSION}-{_INSTALLED.st_ino:x}-{_INSTALLED.st_mtime_ns:x}"
+
+
+def working_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise Failure("the working directory no longer exists", BAD_USAGE) from None
 
 
 def _folder(env: "Mapping[str, str]", name: str, default: str) -> str:

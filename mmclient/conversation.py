@@ -3,14 +3,12 @@
 import os
 
 from mmclient import contract
-from mmclient.connection import connect
-from mmclient.failure import Disconnected, Failure
+from mmclient.contract import Disconnected, Failure, Json, working_directory
+from mmclient.wire import connect
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
-
-    from mmclient.connection import Json
 
 
 class Conversation:
@@ -22,17 +20,20 @@ class Conversation:
 
     def __init__(
         self,
-        hello: "Json",
+        hello: Json,
         on_event: "Callable[[Json], None]",
         *,
-        cwd: str,
+        cwd: str | None = None,
         env: "Mapping[str, str]" = os.environ,
         resume: str | None = None,
         attach: str | None = None,
     ) -> None:
         """Begin to open a session; `open` finishes. An empty id stands for the folder's latest."""
+        cwd = cwd or working_directory()
         self.on_event = on_event
         """Gets mm's events and ACP's updates alike; the kind of either is its `type`."""
+        self.observer: Callable[[Json], None] | None = None
+        """Sees each event before `on_event` does, whoever has replaced that."""
         self.id = resume or ""
         self.info: Json = {}
         self.commands: list[Json] = []
@@ -82,7 +83,7 @@ class Conversation:
         finally:
             self.connection.close()
 
-    def start(self, method: str, params: "Json") -> None:
+    def start(self, method: str, params: Json) -> None:
         """Begin a turn with this request."""
         self._is_cancelled = False
         self._turn = self.connection.send(method, params | {"sessionId": self.id})
@@ -120,7 +121,7 @@ class Conversation:
         """Leave the running turn to the daemon. The result then says `detached`."""
         self.connection.notify("_mm/detach", {"sessionId": self.id})
 
-    def answer(self, request: "Json", option: str | None, reason: str | None = None) -> None:
+    def answer(self, request: Json, option: str | None, reason: str | None = None) -> None:
         """Answer an approval with the id of one of its options, or with None for no choice."""
         if request in self.connection.requests:
             self.connection.requests.remove(request)
@@ -139,7 +140,7 @@ class Conversation:
         is_answered = self.connection.is_answered
         return self.has_turn and not all(map(is_answered, (self._turn, *self._steers)))
 
-    def result(self) -> "Json":
+    def result(self) -> Json:
         """Return how the turn ended, well or not."""
         try:
             reply: Json = self.connection.wait(self._turn)
@@ -156,7 +157,7 @@ class Conversation:
         return result
 
     @property
-    def identity(self) -> "Json":
+    def identity(self) -> Json:
         """The fields of a result that are known before its turn ends."""
         return {"sessionId": self.id or None, "model": self.info.get("model")}
 
@@ -171,7 +172,7 @@ class Conversation:
         except Failure:
             return False
 
-    def _on_notification(self, method: str, params: "Json") -> None:
+    def _on_notification(self, method: str, params: Json) -> None:
         event = params
         if method == "session/update":
             event = params["update"]
@@ -181,13 +182,12 @@ class Conversation:
         elif event.get("type") == "available_commands_update":
             self.commands = event["availableCommands"]
         elif "type" in event:
-            self._dispatch(event)
+            if self.observer:
+                self.observer(event)
+            self.on_event(event)
 
-    def _dispatch(self, event: "Json") -> None:
-        self.on_event(event)
 
-
-def _link(path: str) -> "Json":
+def _link(path: str) -> Json:
     from pathlib import Path
 
     return {"type": "resource_link", "uri": Path(path).as_uri(), "name": os.path.basename(path)}

@@ -1,10 +1,7 @@
 """The stable formats: what `--json` and `--events` print, and what the library's types hold."""
 
 from mmclient import contract
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from mmclient.connection import Json
+from mmclient.contract import Json
 
 _PLAIN_EVENTS = {
     "hook": ("event", "subject", "hook", "outcome", "reason", "durationMs", "agent"),
@@ -19,7 +16,7 @@ _ERROR_KINDS = {
 }
 
 
-def public_result(result: "Json") -> "Json":
+def public_result(result: Json) -> Json:
     """Return the object of `--json`, from the daemon's result or from a failure's."""
     usual_kind = _ERROR_KINDS.get(result["status"], "other") if result.get("error") else None
     return {
@@ -42,7 +39,7 @@ class EventFormat:
     def __init__(self) -> None:
         self._open_calls: dict[str, Json] = {}
 
-    def convert(self, event: "Json") -> "Json | None":
+    def convert(self, event: Json) -> Json | None:
         """Return the public form of an event, or None if it has none."""
         kind = event["type"]
         if kind == "agent_message_chunk":
@@ -55,13 +52,13 @@ class EventFormat:
             return {"type": kind} | {name: event.get(name) for name in _PLAIN_EVENTS[kind]}
         return None
 
-    def _call(self, event: "Json") -> "Json":
+    def _call(self, event: Json) -> Json:
         details = event["_meta"]["mm"]
         call = {"id": event["toolCallId"], "tool": details["tool"], "chain": details["chain"]}
         self._open_calls[event["toolCallId"]] = call
         return {"type": "call", **call, "title": event["title"], "input": event.get("rawInput")}
 
-    def _result(self, event: "Json") -> "Json | None":
+    def _result(self, event: Json) -> Json | None:
         if not (call := self._open_calls.pop(event["toolCallId"], None)):
             return None
         details = event.get("_meta", {}).get("mm", {})

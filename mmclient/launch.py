@@ -12,7 +12,7 @@ from contextlib import suppress
 from io import FileIO
 
 from mmclient import contract
-from mmclient.failure import Failure
+from mmclient.contract import Failure
 from mmclient.locks import SOCKET_GONE, daemon_exists, describe_suspension, try_lock
 
 _LEAVE_SECONDS = 6

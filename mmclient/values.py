@@ -5,10 +5,9 @@ from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, ClassVar, Literal, TypeVar
 
-from mmclient.failure import Failure
+from mmclient.contract import Failure, Json
 from mmclient.formats import public_result
 
-Json = dict[str, Any]
 Choice = Literal["once", "session", "always", "no"]
 _Value = TypeVar("_Value")
 

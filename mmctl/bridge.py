@@ -6,16 +6,15 @@ import select
 import threading
 from contextlib import suppress
 
-from mmclient.connection import READ_BYTES, connect
-from mmclient.failure import Failure
+from mmclient.contract import Failure
+from mmclient.wire import READ_BYTES, connect
 from mmctl.notices import Notices
 from mmctl.options import Arguments
-from mmctl.session import hello_for
 from mmctl.stdio import write
 
 
 def bridge(arguments: Arguments) -> int:
-    socket = connect(hello_for(arguments), Notices().on_notification).hand_over()
+    socket = connect(arguments.hello(), Notices().on_notification).hand_over()
     stdin_ended = threading.Event()
     threading.Thread(target=_forward_stdin, args=(socket, stdin_ended), daemon=True).start()
     with suppress(ConnectionResetError):

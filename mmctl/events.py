@@ -3,14 +3,11 @@
 import os
 
 from mmclient import wire
+from mmclient.contract import Json
 from mmclient.conversation import Conversation
 from mmclient.formats import EventFormat, public_result
 from mmclient.text import one_line
 from mmctl.stdio import warn, write
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from mmclient.connection import Json
 
 _TITLE_CHARACTERS = 200
 
@@ -23,7 +20,7 @@ class EventPrinter:
         self._lists_calls = lists_calls
         self._format = EventFormat()
 
-    def __call__(self, sent: "Json") -> None:
+    def __call__(self, sent: Json) -> None:
         event = self._format.convert(sent)
         if event is None:
             return
@@ -35,11 +32,11 @@ class EventPrinter:
                 warn(f"→ {event['tool']}: {one_line(event['title'][:_TITLE_CHARACTERS])}")
 
 
-def result_line(result: "Json", *, as_event: bool) -> bytes:
+def result_line(result: Json, *, as_event: bool) -> bytes:
     return _json_line(({"type": "done"} if as_event else {}) | public_result(result))
 
 
-def _json_line(value: "Json") -> bytes:
+def _json_line(value: Json) -> bytes:
     text = wire.dumps(value, ascii_only=os.isatty(1))
     for separator in "\x85\u2028\u2029":  # Some readers take these for line ends.
         text = text.replace(separator, f"\\u{ord(separator):04x}")

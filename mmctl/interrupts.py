@@ -4,7 +4,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`
 import os
 
 from mmclient import contract
-from mmclient.failure import Failure
+from mmclient.contract import Failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

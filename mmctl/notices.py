@@ -2,17 +2,14 @@
 
 import os
 
+from mmclient.contract import Json
 from mmclient.text import one_line
 from mmctl.stdio import warn, write
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from mmclient.connection import Json
 
 _BAR_CELLS = 20
 
 
-def progress_line(event: "Json") -> str:
+def progress_line(event: Json) -> str:
     share = min(event["done"] / event["total"], 1) if event["total"] else 0
     bar = "━" * int(share * _BAR_CELLS)
     return f"{bar:┄<{_BAR_CELLS}} {share:4.0%} {one_line(event['label'])}"
@@ -30,11 +27,11 @@ class Notices:
     def __exit__(self, *_: object) -> None:
         self.clear()
 
-    def on_notification(self, method: str, params: "Json") -> None:
+    def on_notification(self, method: str, params: Json) -> None:
         if method == "_mm/event":
             self.show(params)
 
-    def show(self, event: "Json") -> None:
+    def show(self, event: Json) -> None:
         if event["type"] == "notice":
             self.clear()
             warn(f"{self._command}: {event['text']}")
@@ -46,7 +43,7 @@ class Notices:
             self._has_bar = False
             write(2, b"\x1b[K")
 
-    def _show_progress(self, event: "Json") -> None:
+    def _show_progress(self, event: Json) -> None:
         if event["done"] == event["total"]:
             self.clear()
         elif os.isatty(2):

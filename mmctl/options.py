@@ -5,8 +5,9 @@
 
 import os
 
-from mmclient.contract import BAD_USAGE
-from mmclient.failure import Failure
+from mmclient import contract
+from mmclient.contract import BAD_USAGE, Failure, Json, working_directory
+from mmctl.stdio import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ OPTIONS = (
 )
 _BY_FLAG = {flag: option for option in OPTIONS for flag in option.flags}
 _AGENT_SUFFIXES = (".yaml", ".yml")
+_LOCAL_AGENT_FILE = "agent.yaml"
 _CONFLICTS = {
     "print": ("ask", "acp"),
     "ask": ("acp", "continue", "resume", "detach"),
@@ -95,6 +97,35 @@ class Arguments:
     @property
     def one_shot(self) -> bool:
         return "print" in self.options or "ask" in self.options
+
+    @property
+    def resume(self) -> str | None:
+        """The id of the conversation to continue. It is empty for the folder's latest."""
+        return "" if "continue" in self.options else self.options.get("resume")
+
+    def hello(self) -> Json:
+        """Return the settings that the daemon is told."""
+        path = self.file
+        if path is not None:
+            path = os.path.realpath(os.path.join(working_directory(), path))
+        return {
+            "agent": path,
+            "model": self.options.get("model"),
+            "yolo": "yolo" in self.options,
+            "save": "no-save" not in self.options,
+            "sandbox": "no-sandbox" not in self.options,
+            **self.rules,
+        }
+
+    def mention_local_agent_file(self) -> None:
+        """Warn if the folder's agent file is unused. Its hooks are code, so it must be named."""
+        if self.file is not None or self.options.keys() & {"continue", "resume", "attach"}:
+            return
+        if os.environ.get("MM_CONFIG") or os.environ.get(contract.TOKEN_VARIABLE):
+            return
+        path = os.path.join(working_directory(), _LOCAL_AGENT_FILE)
+        if os.path.isfile(path) and path != contract.user_agent_file():
+            warn(f"mm: this folder's {_LOCAL_AGENT_FILE} is not used; run `mm {_LOCAL_AGENT_FILE}`")
 
     def check(self) -> None:
         """Raise the first problem. Parsing goes on past one, so that `--json` can report it."""

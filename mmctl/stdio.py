@@ -1,7 +1,19 @@
-"""The commands' unbuffered output, and their keyboard."""
+"""The commands' standard streams: unbuffered output, the keyboard, and a question on stdin."""
 
+import codecs
 import os
 import stat
+
+from mmclient.contract import BAD_USAGE, MAX_MESSAGE_BYTES, Failure, TooBig
+
+_SILENCE_SECONDS = 1
+_READ_BYTES = 1 << 16
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's mark, which it starts with
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
 def write(descriptor: int, data: bytes) -> None:
@@ -57,3 +69,54 @@ def _is_in_background(terminal: int) -> bool:
         return os.tcgetpgrp(terminal) != os.getpgrp()
     except OSError:  # Job control applies only to the controlling terminal.
         return False
+
+
+def read_question(typed: str) -> str:
+    """Return what was typed after -p, followed by stdin."""
+    mode = os.fstat(0).st_mode
+    piped = "" if os.isatty(0) else _decode(_read_stdin(mode))
+    question = "\n\n".join(part for part in (typed, piped) if part.strip())
+    if not question:
+        raise Failure("no question: give one after -p or --ask NAME, or on stdin", BAD_USAGE)
+    if not piped.strip() and (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+        warn("mm: stdin was empty, so the question is sent alone")
+    return question
+
+
+def _read_stdin(mode: int) -> bytearray:
+    may_stall = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    data = bytearray()
+    while len(data) <= MAX_MESSAGE_BYTES:
+        if may_stall and not _has_input(_SILENCE_SECONDS):
+            warn("mm: waiting for stdin to end (use </dev/null if there is nothing to read)")
+            may_stall = False
+        try:
+            chunk = os.read(0, _READ_BYTES)
+        except BlockingIOError:
+            _has_input(None)
+            continue
+        if not chunk:
+            return data
+        data += chunk
+    raise TooBig
+
+
+def _has_input(timeout: float | None) -> bool:
+    import select
+
+    return bool(select.select([0], [], [], timeout)[0])
+
+
+def _decode(data: bytearray) -> str:
+    mark = next(filter(data.startswith, _BYTE_ORDER_MARKS), None)
+    try:
+        # Stray bytes in UTF-8 are kept for now: sending them replaces them, with a notice.
+        text = (
+            data.decode(_BYTE_ORDER_MARKS[mark]) if mark else data.decode(errors="surrogateescape")
+        )
+    except UnicodeDecodeError as error:
+        raise Failure(f"stdin is not valid {error.encoding}: {error.reason}", BAD_USAGE) from None
+    if "\0" in text:
+        problem = "stdin is binary, or UTF-16 with no byte order mark (see `iconv`)"
+        raise Failure(problem, BAD_USAGE)
+    return text.removeprefix("\ufeff").rstrip("\r\n")

@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 
 from mmclient import contract
-from mmclient.failure import Failure
+from mmclient.contract import Failure
 from mmctl.interrupts import Interrupts
 from mmctl.stdio import warn
 

@@ -1,20 +1,15 @@
 """`mmctl check` and `schema`."""
 
 import os
+from collections.abc import Iterable, Iterator
 
 from mmclient import contract
-from mmclient.connection import connect
-from mmclient.failure import Failure
+from mmclient.contract import Failure, Json
 from mmclient.text import inert, one_line
+from mmclient.wire import connect
 from mmctl.manage.output import BOLD, GREEN, RED, columns, paint, place, show, show_json, words
 from mmctl.notices import Notices
 from mmctl.stdio import warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
-    from mmclient.connection import Json
 
 
 def schema(as_json: bool) -> None:
@@ -22,7 +17,7 @@ def schema(as_json: bool) -> None:
     show_json(connect({}).call("_mm/schema"))
 
 
-def for_each_file(method: str, files: list[str]) -> "Iterator[Json]":
+def for_each_file(method: str, files: list[str]) -> Iterator[Json]:
     """Yield the daemon's report on each file. A bad file's report has an `error`."""
     with Notices("mmctl") as notices:
         daemon = connect({"events": True}, notices.on_notification)
@@ -54,7 +49,7 @@ def check(files: list[str], as_json: bool) -> int:
     return 0 if ok else contract.BAD_USAGE
 
 
-def _describe(agent: "Json") -> "Iterator[str]":
+def _describe(agent: Json) -> Iterator[str]:
     source = place(agent["file"]) if agent["file"] else one_line(agent["command"] or "")
     yield words(paint(" › ".join(agent["chain"]), BOLD), source, between="  ")
     if agent["error"]:
@@ -71,7 +66,7 @@ def _describe(agent: "Json") -> "Iterator[str]":
     yield from (f"  note: {one_line(notice)}" for notice in agent["notices"])
 
 
-def _settings(agent: "Json") -> "Iterator[str]":
+def _settings(agent: Json) -> Iterator[str]:
     own = agent["file"]
     yield _setting("model", agent["model"], agent["modelOrigin"] or "default")
     yield _setting("tools", ", ".join(agent["tools"]), agent["toolsOrigin"] or "default")
@@ -91,27 +86,27 @@ def _setting(label: str, value: str, origin: str | None = None) -> str:
     return f"  {label}: {one_line(value) or 'none'}{source}"
 
 
-def _table(title: str, order: str, rows: "Iterable[list[str]]") -> list[str]:
+def _table(title: str, order: str, rows: Iterable[list[str]]) -> list[str]:
     lines = [f"    {line}" for line in columns([list(map(one_line, row)) for row in rows])]
     return [f"  {title}{order}:", *lines] if lines else [f"  {title}: none"]
 
 
-def _server_row(server: "Json") -> list[str]:
+def _server_row(server: Json) -> list[str]:
     tools = None if server["tools"] is None else f"only {', '.join(server['tools']) or 'none'}"
     return [server["name"], server["target"], place(server["origin"]), _remarks(server, tools)]
 
 
-def _rule_row(rule: "Json") -> list[str]:
+def _rule_row(rule: Json) -> list[str]:
     return [rule["kind"], rule["rule"], place(rule["origin"]), _remarks(rule)]
 
 
-def _hook_row(hook: "Json") -> list[str]:
+def _hook_row(hook: Json) -> list[str]:
     lenient = "skipped if it fails" if hook["onError"] == "continue" else None
     cells = [hook["event"], hook["matcher"] or "(all)", hook["name"], hook["runner"]]
     return [*cells, place(hook["origin"]), _remarks(hook, lenient)]
 
 
-def _remarks(entry: "Json", more: str | None = None) -> str:
+def _remarks(entry: Json, more: str | None = None) -> str:
     return words(
         "policy" if entry.get("policy") else None,
         entry.get("inheritedFrom") and f"inherited from {entry['inheritedFrom']}",

@@ -4,7 +4,7 @@ import argparse
 import re
 
 from mmclient import contract
-from mmclient.failure import Failure
+from mmclient.contract import Failure
 from mmctl.manage.output import show
 from mmctl.options import suggestion
 

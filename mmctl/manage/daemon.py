@@ -7,17 +7,13 @@ import time
 from contextlib import suppress
 
 from mmclient import contract, platform
-from mmclient.connection import connect
-from mmclient.failure import Failure, NotRunning
+from mmclient.contract import Failure, Json, NotRunning
 from mmclient.locks import SOCKET_GONE, daemon_exists, private_socket_paths, recorded_pid
 from mmclient.text import one_line
+from mmclient.wire import connect
 from mmctl.manage.output import columns, duration, place, show, show_json
 from mmctl.notices import Notices
 from mmctl.stdio import warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from mmclient.connection import Json
 
 _STOP_SECONDS = 15
 _START_PAUSES = (0, 0.01, 0.1, 0.5)
@@ -59,7 +55,7 @@ def _require_outside_sandbox() -> None:
         raise Failure("inside a sandbox, mmctl cannot manage the daemon", contract.BAD_USAGE)
 
 
-def _ask_daemon() -> "Json | None":
+def _ask_daemon() -> Json | None:
     # The lock comes first: under systemd, merely connecting starts the daemon.
     for pause in _START_PAUSES:
         time.sleep(pause)
@@ -101,7 +97,7 @@ def _lock_holder(socket_path: str) -> int:
     raise Failure(f"cannot find the process that has locked {path}")
 
 
-def _describe(state: "Json") -> list[str]:
+def _describe(state: Json) -> list[str]:
     warm, sessions = state["warm"], state["sessions"]
     workers = warm["wasmWorkers"]
     facts = {

@@ -2,7 +2,7 @@
 
 import os
 
-from mmclient.failure import Failure
+from mmclient.contract import Failure
 from mmctl.manage.output import place
 
 _TEMPLATES = os.path.join(os.path.dirname(os.path.dirname(__file__)), "templates")

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 from mmclient import contract
-from mmclient.failure import Failure
+from mmclient.contract import Failure
 from mmctl.manage.files import create, require_absent, template
 from mmctl.manage.output import show
 from mmctl.stdio import warn

@@ -2,8 +2,9 @@
 
 import os
 
-from mmclient.connection import connect
+from mmclient.contract import Json
 from mmclient.text import one_line
+from mmclient.wire import connect
 from mmctl.manage.output import (
     DIM,
     RED,
@@ -18,17 +19,13 @@ from mmctl.manage.output import (
 )
 from mmctl.notices import Notices
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from mmclient.connection import Json
-
 _TEXT_WIDTH = 200
 
 
 def replay(file: str, since: int | None, scripts: bool, as_json: bool) -> None:
     differences: list[Json] = []
 
-    def on_notification(method: str, params: "Json") -> None:
+    def on_notification(method: str, params: Json) -> None:
         if method != "_mm/difference":
             notices.on_notification(method, params)
         elif as_json:
@@ -50,7 +47,7 @@ def replay(file: str, since: int | None, scripts: bool, as_json: bool) -> None:
         show(f"Left out: {skipped}. Scripts can have effects anywhere; --scripts runs them.")
 
 
-def _describe(change: "Json") -> list[str]:
+def _describe(change: Json) -> list[str]:
     style = RED if change["now"] in ("deny", "error") else YELLOW
     where = f"{moment(change['at'])} · {change['agent']} · session {change['sessionId']}"
     return [

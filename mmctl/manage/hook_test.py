@@ -1,18 +1,14 @@
 """`mmctl hook test`."""
 
 import json
+from collections.abc import Iterator
 
 from mmclient import contract
+from mmclient.contract import Json
 from mmclient.text import inert, one_line
 from mmctl.manage.check import for_each_file
 from mmctl.manage.output import GREEN, RED, paint, place, show, show_json
 from mmctl.stdio import warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from mmclient.connection import Json
 
 
 def test(files: list[str], as_json: bool) -> int:
@@ -36,7 +32,7 @@ def test(files: list[str], as_json: bool) -> int:
     return status
 
 
-def _describe(case: "Json") -> "Iterator[str]":
+def _describe(case: Json) -> Iterator[str]:
     if case["passed"]:
         yield f"{paint('✓', GREEN)} {one_line(case['name'])}"
         return

@@ -6,16 +6,12 @@ import re
 import shutil
 
 from mmclient import contract
-from mmclient.connection import Connection, connect
-from mmclient.failure import Failure
+from mmclient.contract import Failure, Json
 from mmclient.text import one_line
+from mmclient.wire import Connection, connect
 from mmctl.manage.files import create, template
 from mmctl.manage.output import ask, columns, confirm, place, show, show_json
 from mmctl.stdio import warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from mmclient.connection import Json
 
 _UNASKED_LINES = {
     "allow": "allow: [bash, edit, write]",
@@ -55,7 +51,7 @@ def init(model: str | None, unasked: bool, as_json: bool) -> None:
         _report(agent, f"{'Kept' if text == old else 'Wrote'} {place(path)}")
 
 
-def _report(agent: "Json", done: str) -> None:
+def _report(agent: Json, done: str) -> None:
     show(f"{done}, with the model {one_line(agent['model'])}. Run `mm` in a project.")
     (state,) = next(row["values"] for row in agent["sandbox"] if row["key"] == "sandbox")
     if state != "on":
@@ -72,7 +68,7 @@ def _read(path: str) -> str | None:
         raise Failure(f"{place(path)} is not UTF-8; change it in an editor") from None
 
 
-def _choose(found: "list[Json]", *, can_ask: bool, can_keep: bool) -> str | None:
+def _choose(found: list[Json], *, can_ask: bool, can_keep: bool) -> str | None:
     """Return the model that the user picks, or None to keep the one that is saved."""
     numbered = {str(number): entry for number, entry in enumerate(found, 1)}
     rows = [[f"  {n}", one_line(e["model"]), one_line(e["source"])] for n, e in numbered.items()]
@@ -149,7 +145,7 @@ def _newline(text: str) -> str:
     return "\r\n" if "\r\n" in text else "\n"
 
 
-def _save(daemon: Connection, path: str, text: str) -> "Json":
+def _save(daemon: Connection, path: str, text: str) -> Json:
     """Save the file if it loads, and describe its agent. A bad default would stop other agents."""
     target = os.path.realpath(path)
     trial = f"{target}.{os.getpid()}.new"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from mmclient import contract
-from mmclient.failure import Failure
+from mmclient.contract import Failure
 from mmclient.text import inert
 from mmctl.manage import service
 from mmctl.manage.output import show, show_json

@@ -2,13 +2,10 @@
 
 import os
 import time
+from collections.abc import Sequence
 
 from mmclient.text import one_line
 from mmctl.stdio import write
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 BOLD, DIM, RED, GREEN, YELLOW = "1", "2", "1;31", "32", "33"
 _LINE_BYTES = 4096
@@ -59,7 +56,7 @@ def words(*parts: str | None, between: str = " ") -> str:
     return between.join(filter(None, parts))
 
 
-def columns(rows: "Sequence[Sequence[str]]") -> list[str]:
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """Line up rows of unstyled cells."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

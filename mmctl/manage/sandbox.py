@@ -4,16 +4,12 @@ import binascii
 import os
 
 from mmclient import contract
-from mmclient.connection import connect
-from mmclient.failure import Failure
+from mmclient.contract import Failure, Json
 from mmclient.text import one_line
+from mmclient.wire import connect
 from mmctl.manage.output import show, show_json
 from mmctl.notices import Notices
 from mmctl.stdio import write
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from mmclient.connection import Json
 
 _LABEL_WIDTH = 11
 _KILLED_BY_SIGNAL = 128
@@ -24,7 +20,7 @@ def sandbox(file: str | None, command: list[str] | None, as_json: bool) -> int:
         raise Failure("--json prints the bounds, and takes no command", contract.BAD_USAGE)
     with Notices("mmctl") as notices:
 
-        def on_notification(method: str, params: "Json") -> None:
+        def on_notification(method: str, params: Json) -> None:
             if method == "_mm/output":
                 write(params["stream"], binascii.a2b_base64(params["data"]))
             else:

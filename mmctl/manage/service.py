@@ -6,7 +6,7 @@ import sys
 from zlib import crc32
 
 from mmclient import contract, platform
-from mmclient.failure import Failure
+from mmclient.contract import Failure
 from mmctl.manage.files import template
 from mmctl.manage.output import place, show
 

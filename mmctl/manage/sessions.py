@@ -1,17 +1,13 @@
 """`mmctl sessions`, `cancel` and `rm`."""
 
+from collections.abc import Iterator
+
 from mmclient import contract
-from mmclient.connection import connect
-from mmclient.failure import Failure
+from mmclient.contract import Failure, Json
 from mmclient.text import one_line
+from mmclient.wire import connect
 from mmctl.manage.output import columns, counted, moment, place, shorten, show, show_json
 from mmctl.stdio import warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from mmclient.connection import Json
 
 _TITLE_WIDTH = 50
 
@@ -30,7 +26,7 @@ def sessions(limit: int, as_json: bool) -> None:
         warn("No sessions are stored.")
 
 
-def _rows(found: "list[Json]", depth: int) -> "Iterator[list[str]]":
+def _rows(found: list[Json], depth: int) -> Iterator[list[str]]:
     for session in found:
         branch = f"{'  ' * (depth - 1)}└ " if depth else ""
         yield [
@@ -43,7 +39,7 @@ def _rows(found: "list[Json]", depth: int) -> "Iterator[list[str]]":
         yield from _rows(session["callees"], depth + 1)
 
 
-def _state(session: "Json") -> str:
+def _state(session: Json) -> str:
     if session.get("waiting"):
         return "waiting for approval"
     if session.get("detached"):

@@ -2,16 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterator
 
-from mmclient.connection import connect
+from mmclient.contract import Json
 from mmclient.text import inert, one_line
+from mmclient.wire import connect
 from mmctl.manage.output import counted, show, show_json
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from mmclient.connection import Json
 
 
 def conversation(session: str | None, as_json: bool) -> None:
@@ -23,7 +19,7 @@ def conversation(session: str | None, as_json: bool) -> None:
     show(inert(markdown.replace("\r\n", "\n")))
 
 
-def _blocks(found: "Json") -> "Iterator[str]":
+def _blocks(found: Json) -> Iterator[str]:
     agent = one_line(found["agent"])
     yield f"# {agent}"
     yield f"Session {_code(found['sessionId'])}, in {_code(found['cwd'])}"
@@ -45,7 +41,7 @@ def _blocks(found: "Json") -> "Iterator[str]":
         yield from _call(call, None)
 
 
-def _call(call: "Json | None", result: "Json | None") -> "Iterator[str]":
+def _call(call: Json | None, result: Json | None) -> Iterator[str]:
     if call:
         yield f"### {_code(call['name'])}"
         yield from _arguments(call)
@@ -57,7 +53,7 @@ def _call(call: "Json | None", result: "Json | None") -> "Iterator[str]":
     yield from _images(result)
 
 
-def _arguments(call: "Json") -> "Iterator[str]":
+def _arguments(call: Json) -> Iterator[str]:
     """Yield a command as shell code, and other arguments as JSON."""
     arguments = call["arguments"]
     if isinstance(arguments, str):
@@ -72,7 +68,7 @@ def _arguments(call: "Json") -> "Iterator[str]":
         yield _fenced(json.dumps(arguments, indent=2, ensure_ascii=False), "json")
 
 
-def _images(message: "Json") -> "Iterator[str]":
+def _images(message: Json) -> Iterator[str]:
     for image in message.get("images") or ():
         yield f"*(an image: {one_line(image['mimeType'])}, {counted(image['bytes'], 'byte')})*"
 

@@ -1,7 +1,10 @@
 """`mmctl trace`: a session as a tree, with what left the sandbox and who allowed it."""
 
-from mmclient.connection import connect
+from collections.abc import Iterator
+
+from mmclient.contract import Json
 from mmclient.text import inert
+from mmclient.wire import connect
 from mmctl.manage.output import (
     BOLD,
     DIM,
@@ -17,12 +20,6 @@ from mmctl.manage.output import (
     show_json,
     words,
 )
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from mmclient.connection import Json
 
 _DETAIL_WIDTH = 60
 _REASON_WIDTH = 200
@@ -52,7 +49,7 @@ def trace(session: str | None, as_json: bool) -> None:
     show(*lines, *_summary(spans))
 
 
-def _draw(span: "Json", branch: str, trunk: str) -> "Iterator[str]":
+def _draw(span: Json, branch: str, trunk: str) -> Iterator[str]:
     yield branch + words(_subject(span), _outcome(span), _audit(span), _cost(span), between="  ")
     children = span["children"]
     margin = f"{trunk}{'│' if children else ' '}  "
@@ -69,7 +66,7 @@ def _draw(span: "Json", branch: str, trunk: str) -> "Iterator[str]":
         )
 
 
-def _subject(span: "Json") -> str:
+def _subject(span: Json) -> str:
     agent = span["agent"]
     name = span["name"]
     detail = shorten(span["detail"], _DETAIL_WIDTH)
@@ -86,7 +83,7 @@ def _subject(span: "Json") -> str:
             return words(paint(f"{name}:", BOLD), detail.removeprefix(f"{name} "))
 
 
-def _outcome(span: "Json") -> str:
+def _outcome(span: Json) -> str:
     outcome = span["outcome"]
     if outcome in _STOPPED:
         return paint(f"✗ {outcome}", RED)
@@ -94,13 +91,13 @@ def _outcome(span: "Json") -> str:
     return "" if outcome == "ok" else paint(f"→ {outcome}", style)
 
 
-def _ran_outside(span: "Json") -> bool:
+def _ran_outside(span: Json) -> bool:
     """Return whether a command or a file tool ran without the sandbox's bounds."""
     has_run = span.get("approvedBy") is not None
     return has_run and span["name"] in _BOUNDED_TOOLS and span["sandboxed"] is False
 
 
-def _audit(span: "Json") -> str:
+def _audit(span: Json) -> str:
     """Say whether a call ran outside the sandbox, and who allowed it."""
     approver = _APPROVERS.get(span.get("approvedBy") or "")
     allowed = approver and paint(f"allowed by {approver}", YELLOW if approver == "you" else DIM)
@@ -108,7 +105,7 @@ def _audit(span: "Json") -> str:
     return words(outside, allowed, between=", ")
 
 
-def _whole_command(span: "Json") -> list[str]:
+def _whole_command(span: Json) -> list[str]:
     """Return all of a command that ran outside the sandbox, unless its own line holds it."""
     command = (span.get("input") or {}).get("command") if _ran_outside(span) else None
     if not isinstance(command, str) or command == shorten(span["detail"], _DETAIL_WIDTH):
@@ -117,12 +114,12 @@ def _whole_command(span: "Json") -> list[str]:
     return [f"$ {first}", *(f"  {line}" for line in rest)]
 
 
-def _host(host: "Json") -> str:
+def _host(host: Json) -> str:
     verdict = paint("→ allowed", YELLOW) if host["allowed"] else paint("✗ refused", RED)
     return f"host {paint(host['host'])}  {verdict}"
 
 
-def _cost(span: "Json") -> str:
+def _cost(span: Json) -> str:
     """Return the time, tokens and cost. Time spent waiting for a person is given apart."""
     waited = span["waitedMs"] / 1000
     parts = []
@@ -137,7 +134,7 @@ def _cost(span: "Json") -> str:
     return paint(f"[{', '.join(parts)}]", DIM) if parts else ""
 
 
-def _summary(spans: "list[Json]") -> "Iterator[str]":
+def _summary(spans: list[Json]) -> Iterator[str]:
     """Yield what an auditor asks first about the whole session."""
     calls = [span for span in _walk(spans) if span["kind"] == "tool"]
     if not calls:
@@ -161,7 +158,7 @@ def _summary(spans: "list[Json]") -> "Iterator[str]":
             yield paint(f"hosts {label}: {', '.join(names)}")
 
 
-def _walk(spans: "list[Json]") -> "Iterator[Json]":
+def _walk(spans: list[Json]) -> Iterator[Json]:
     for span in spans:
         yield span
         yield from _walk(span["children"])

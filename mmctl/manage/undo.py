@@ -1,19 +1,15 @@
 """`mmctl diff`, `undo` and `redo`."""
 
 import os
+from collections.abc import Iterator
 from functools import partial
 
 from mmclient import contract
-from mmclient.connection import connect
+from mmclient.contract import Json
 from mmclient.text import inert
+from mmclient.wire import connect
 from mmctl.manage.output import BOLD, DIM, GREEN, YELLOW, paint, show, show_json, styled
 from mmctl.stdio import warn, write
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from mmclient.connection import Json
 
 _REMOVED = "31"
 _PATCH_STYLES = {"d": BOLD, "@": DIM, "+": GREEN, "-": _REMOVED}
@@ -38,7 +34,7 @@ undo = partial(_perform, "undo")
 redo = partial(_perform, "redo")
 
 
-def _changes(report: "Json") -> "Iterator[str]":
+def _changes(report: Json) -> Iterator[str]:
     yield paint(report["summary"], BOLD)
     for file in report["files"]:
         yield f"  {file['what']:<9}{inert(file['path'])}"
@@ -55,7 +51,7 @@ def _show_patch(patch: str) -> None:
         write(1, f"\n{patch}".encode())
 
 
-def _exceptions(report: "Json") -> "Iterator[str]":
+def _exceptions(report: Json) -> Iterator[str]:
     left_alone = [f"{file['path']}: {file['what']}" for file in report["leftAlone"]]
     lists = {"Left alone:": left_alone, "Undo can't take back:": report["irreversible"]}
     for heading, items in lists.items():

@@ -2,19 +2,18 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.text import Text
 
+from mmclient.contract import Json
+from mmclient.conversation import Conversation
 from mmclient.text import one_line
-from mmctl.session import Session
 from mmctl.terminal.calls import call_lines, framed
 from mmctl.terminal.draft import Burst
 from mmctl.terminal.editor import Cancel, Editor, Input, Line, Prompt
 from mmctl.terminal.link import Link
 from mmctl.terminal.screen import Screen
-
-Json = dict[str, Any]
 
 SETTLE_SECONDS = 0.4
 """A key is an answer only if no other follows this soon. Otherwise it starts a word."""
@@ -35,7 +34,7 @@ class _Reply(NamedTuple):
 
 
 async def ask_approval(
-    session: Session, link: Link, editor: Editor, on_other: Callable[[Input], None]
+    session: Conversation, link: Link, editor: Editor, on_other: Callable[[Input], None]
 ) -> None:
     """Show the oldest request, and answer it as the user says.
 

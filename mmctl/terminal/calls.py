@@ -4,12 +4,11 @@ import difflib
 import itertools
 import json
 from collections.abc import Iterator
-from typing import Any
 
 from rich.cells import chop_cells
 from rich.text import Text
 
-from mmclient.connection import working_directory
+from mmclient.contract import Json, working_directory
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim cyan", "\\": "dim"}
 _PATCH_HEADERS = ("index ", "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null")
@@ -48,11 +47,11 @@ def framed(lines: list[Text], width: int) -> list[Text]:
     return rows
 
 
-def diffs_of(call: dict[str, Any]) -> list[dict[str, Any]]:
+def diffs_of(call: Json) -> list[Json]:
     return [part for part in call.get("content") or () if part["type"] == "diff"]
 
 
-def diff_lines(diff: dict[str, Any]) -> Iterator[Text]:
+def diff_lines(diff: Json) -> Iterator[Text]:
     lines = difflib.unified_diff(_lines(diff.get("oldText") or ""), _lines(diff["newText"]))
     for line in itertools.islice(lines, 2, None):
         body = line[1:].removesuffix("\n").replace("\t", "    ")
@@ -70,7 +69,7 @@ def patch_line(line: str) -> Text:
     return Text(line, _DIFF_STYLES.get(line[:1], ""))
 
 
-def call_lines(tool: str, title: str, call: dict[str, Any]) -> Iterator[Text]:
+def call_lines(tool: str, title: str, call: Json) -> Iterator[Text]:
     """Yield a call's diffs and arguments. For mm's own file tools, yield only the diff."""
     if diffs := diffs_of(call):
         for diff in diffs:

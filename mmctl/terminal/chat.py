@@ -7,24 +7,21 @@ import re
 import signal
 import threading
 from collections import deque
-from typing import Any
 
 from prompt_toolkit.application import in_terminal
 
 from mmclient import contract
-from mmclient.failure import Disconnected, Failure
+from mmclient.contract import Disconnected, Failure, Json
+from mmclient.conversation import Conversation
 from mmclient.text import inert, one_line
 from mmctl.notices import Notices
 from mmctl.options import suggestion
-from mmctl.session import Session
-from mmctl.terminal.banner import banner, entered, help_text, not_sent, paint, paragraph
 from mmctl.terminal.editor import KEYS, Editor, Line
 from mmctl.terminal.history import QuestionHistory
 from mmctl.terminal.link import Link
 from mmctl.terminal.mentions import PromptCompleter, mentioned_files
 from mmctl.terminal.outputs import Outputs
-
-Json = dict[str, Any]
+from mmctl.terminal.plain import banner, entered, help_text, not_sent, paint, paragraph
 
 _OWN_COMMANDS = {
     "/output": "Show all that the last command printed; /output N for an earlier one",
@@ -42,7 +39,7 @@ _LOAD_AFTER_SECONDS = 0.05
 class Chat:
     _link: Link
 
-    def __init__(self, session: Session, hello: Json) -> None:
+    def __init__(self, session: Conversation, hello: Json) -> None:
         self._session = session
         self._hello = hello
         self._history = QuestionHistory(save=hello["save"])
@@ -110,13 +107,13 @@ class Chat:
         if self._run_now(question):
             return
         if question == "/new":
-            await self._reopen({})
+            await self._reopen()
             self._editor.print(banner(self._session.info))
             return
         if _COMMAND.fullmatch(question) and question not in self._commands():
             raise Failure(f"unknown command {question}{suggestion(question, self._commands())}")
         if not self._link.is_open:
-            await self._reopen({"resume": self._session.id})
+            await self._reopen(resume=self._session.id)
         is_own_command = line.startswith("!")
         if is_own_command:
             self._session.start("_mm/shell", {"command": question[1:].strip()})
@@ -168,12 +165,12 @@ class Chat:
             self._editor.print(paragraph(f"The turn goes on. To come back: {command}"))
         return result
 
-    async def _reopen(self, given: dict[str, str]) -> None:
+    async def _reopen(self, resume: str | None = None) -> None:
         """Change sessions. If the new one can't be opened, the old one stays."""
         async with in_terminal():
             usual = signal.signal(signal.SIGINT, signal.default_int_handler)
             try:
-                session = Session(self._hello, given, Notices().show)
+                session = Conversation(self._hello, Notices().show, resume=resume)
                 session.open(interactive=True)
             except KeyboardInterrupt:
                 raise Failure("cancelled") from None

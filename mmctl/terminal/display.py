@@ -13,7 +13,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 
 from mmclient.text import one_line
 from mmctl.stdio import write
-from mmctl.terminal.banner import ERASE_BELOW, window_size
+from mmctl.terminal.plain import ERASE_BELOW, window_size
 
 
 class FrameOutput(Vt100_Output):

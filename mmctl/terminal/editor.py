@@ -28,9 +28,9 @@ from prompt_toolkit.layout.processors import AfterInput
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
-from mmctl.terminal.banner import is_dumb
 from mmctl.terminal.display import DumbOutput, FrameOutput, Stack
 from mmctl.terminal.draft import Burst, Draft
+from mmctl.terminal.plain import is_dumb
 
 ESCAPE_SECONDS = 0.05
 """How long to wait after Esc for the rest of an arrow key or an Alt key."""

@@ -1,10 +1,7 @@
 """The line under an answer: time, tokens, cost, and how full the context is."""
 
-from typing import Any
-
+from mmclient.contract import Json
 from mmctl.manage.output import dollars
-
-Json = dict[str, Any]
 
 
 def footer(seconds: float | None, usage: Json, meter: Json) -> list[str]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from prompt_toolkit.history import History
 
 from mmclient import contract, history_file
+from mmclient.contract import Json
 
 MAX_QUESTION_CHARACTERS = 8000
 _QUESTION_EVENTS = ("preGeneration", "preAsk")
@@ -28,7 +28,7 @@ class QuestionHistory(History):
     def store_string(self, string: str) -> None:
         """Do nothing: the hooks have not seen the question yet. `keep` stores it."""
 
-    def keep(self, question: str, result: dict[str, Any]) -> None:
+    def keep(self, question: str, result: Json) -> None:
         if not self._save or len(question) > MAX_QUESTION_CHARACTERS:
             return
         if result.get("detached") or result["status"] not in _ANSWERED:

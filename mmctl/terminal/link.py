@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from mmclient.connection import Connection
-from mmclient.failure import Disconnected
+from mmclient.contract import Disconnected
+from mmclient.wire import Connection
 
 SILENCE_SECONDS = 1
 

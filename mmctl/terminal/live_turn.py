@@ -5,21 +5,18 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 from rich.text import Text
 
 from mmclient import contract
-from mmclient.failure import Failure
+from mmclient.contract import Failure, Json
+from mmclient.conversation import Conversation
 from mmclient.text import one_line
-from mmctl.session import Session
 from mmctl.terminal.approval import ask_approval
 from mmctl.terminal.editor import Cancel, Editor, Input, Interrupted, Prompt
 from mmctl.terminal.link import Link
 from mmctl.terminal.outputs import ROW_CHARACTERS
 from mmctl.terminal.turn import FRAME_SECONDS, TurnView, events_to
-
-Json = dict[str, Any]
 
 PATIENCE_SECONDS = 1
 """A second Ctrl-C this long after the first leaves mm. A quick double press does not."""
@@ -33,7 +30,7 @@ _PROMPT = Prompt(hint="Type to steer · Esc cancels · /detach leaves it running
 class LiveTurn:
     def __init__(
         self,
-        session: Session,
+        session: Conversation,
         link: Link,
         editor: Editor,
         view: TurnView,

@@ -3,9 +3,9 @@
 import re
 from collections import deque
 
-from mmclient.failure import Failure
+from mmclient.contract import Failure
 from mmclient.text import inert, one_line
-from mmctl.terminal.banner import paint, paragraph
+from mmctl.terminal.plain import paint, paragraph
 
 MAX_KEPT_CALLS = 50
 MAX_KEPT_CHARACTERS = 1_000_000

@@ -1,15 +1,11 @@
 """`mm --resume` with no id: a list of conversations to choose from."""
 
-from typing import Any
-
 from mmclient import contract
-from mmclient.connection import connect, working_directory
-from mmclient.failure import Failure
+from mmclient.contract import Failure, Json, working_directory
 from mmclient.text import one_line
+from mmclient.wire import connect
 from mmctl.manage.output import ask, columns, moment, place, shorten, show
-from mmctl.terminal.banner import window_size
-
-Json = dict[str, Any]
+from mmctl.terminal.plain import window_size
 
 MAX_CHOICES = 15
 _SEARCHED = 500

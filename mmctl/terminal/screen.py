@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.segment import Segment
 from rich.text import Text
 
-from mmctl.terminal.banner import is_dumb, window_size
+from mmctl.terminal.plain import is_dumb, window_size
 
 
 class Screen:

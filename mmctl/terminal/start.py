@@ -5,33 +5,30 @@ import signal
 import termios
 import tty
 from contextlib import ExitStack
-from typing import Any
 
-from mmclient.failure import Failure
+from mmclient.contract import Failure, Json
+from mmclient.conversation import Conversation
 from mmctl.notices import Notices
 from mmctl.options import Arguments
-from mmctl.session import Session, hello_for, mention_local_agent_file
 from mmctl.stdio import write
-from mmctl.terminal.banner import banner, entered, paint
+from mmctl.terminal.plain import banner, entered, paint
 from mmctl.terminal.unconfined import offer_unconfined
-
-Json = dict[str, Any]
 
 
 def chat(arguments: Arguments) -> int:
-    mention_local_agent_file(arguments)
-    hello = hello_for(arguments)
+    arguments.mention_local_agent_file()
+    hello = arguments.hello()
     given = arguments.options
     if given.get("resume") == "":
         from mmctl.terminal.resume import choose_session
 
         given["resume"] = choose_session(hello["agent"])
     try:
-        session, last_turn = _open(hello, given)
+        session, last_turn = _open(hello, arguments)
     except Failure as failure:
         if not offer_unconfined(failure):
             raise
-        session, last_turn = _open(hello, given)
+        session, last_turn = _open(hello, arguments)
     # A resumed conversation has its own agent file, and `/new` must keep its guards.
     hello["agent"] = session.info["file"]
     with ExitStack() as stack:
@@ -54,7 +51,7 @@ def chat(arguments: Arguments) -> int:
     return 0
 
 
-def _open(hello: Json, given: dict[str, str]) -> tuple[Session, list[Json]]:
+def _open(hello: Json, arguments: Arguments) -> tuple[Conversation, list[Json]]:
     """Open the session. Return it with the events of its last turn, if it is resumed."""
     notices = Notices()
     last_turn: list[Json] = []
@@ -67,7 +64,9 @@ def _open(hello: Json, given: dict[str, str]) -> tuple[Session, list[Json]]:
         elif last_turn:
             last_turn.append(event)
 
-    session = Session(hello, given, on_event)
+    session = Conversation(
+        hello, on_event, resume=arguments.resume, attach=arguments.options.get("attach")
+    )
     session.open(interactive=True)
     return session, last_turn
 

@@ -7,23 +7,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.text import Text
 
 from mmclient import contract
-from mmclient.text import inert, one_line
+from mmclient.contract import Json
+from mmclient.conversation import Conversation
+from mmclient.text import hook_list, inert, one_line
 from mmctl.manage.output import counted
 from mmctl.notices import progress_line
-from mmctl.session import Session, hook_lines
 from mmctl.stdio import warn
 from mmctl.terminal.calls import diff_lines, diffs_of
 from mmctl.terminal.footer import elapsed, footer, running_totals
 from mmctl.terminal.markdown import MarkdownStream
 from mmctl.terminal.outputs import ROW_CHARACTERS, LiveOutput, Outputs, last_lines, plain_line
 from mmctl.terminal.screen import Screen
-
-Json = dict[str, Any]
 
 FRAME_SECONDS = 0.05
 SILENCE_SECONDS = 1
@@ -40,7 +39,7 @@ _UNFINISHED_MARK = ("– ", "dim")
 
 
 @contextmanager
-def events_to(session: Session, handler: Callable[[Json], None]) -> Iterator[None]:
+def events_to(session: Conversation, handler: Callable[[Json], None]) -> Iterator[None]:
     usual = session.on_event
     session.on_event = handler
     try:
@@ -148,7 +147,7 @@ class TurnView:
     def sum_up(self, result: Json) -> None:
         """Add what follows an answer in a conversation: the hooks, any error, and the footer."""
         self.screen.gap()
-        self.screen.add(Text(line, "dim") for line in hook_lines(result))
+        self.screen.add(Text(f"  {line}", "dim") for line in hook_list(result.get("hooks") or ()))
         if result.get("context"):
             self._say("! ", result["context"], "yellow")
         if result["status"] == contract.INTERRUPTED:

@@ -3,8 +3,8 @@
 import os
 import termios
 
-from mmclient.connection import connect
-from mmclient.failure import Failure
+from mmclient.contract import Failure
+from mmclient.wire import connect
 from mmctl.stdio import open_keyboard, warn
 
 _OFFER = """

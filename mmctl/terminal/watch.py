@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
-from mmctl.session import Session
+from mmclient.contract import Json
+from mmclient.conversation import Conversation
 from mmctl.stdio import open_keyboard, write
-from mmctl.terminal.banner import ERASE_BELOW, is_dumb, not_sent
+from mmctl.terminal.plain import ERASE_BELOW, is_dumb, not_sent
 from mmctl.terminal.turn import FRAME_SECONDS, SILENCE_SECONDS, TurnView, events_to
 
 _CURSOR_UP = "\x1b[A"
@@ -20,7 +21,7 @@ _SHOW_CURSOR = "\x1b[?25h"
 _LOCAL_MODES = 3
 
 
-def watch(session: Session) -> None:
+def watch(session: Conversation) -> None:
     """Draw the session's turn on stdout until it ends. Typed keys are left for the shell."""
     view = TurnView()
     canvas = _Canvas()
@@ -51,7 +52,7 @@ def watch(session: Session) -> None:
             canvas.draw(view.screen.take())
 
 
-def approve(session: Session) -> None:
+def approve(session: Conversation) -> None:
     """Ask for the oldest approval on the keyboard's terminal, when stdout goes elsewhere."""
     name = os.ttyname(0) if os.isatty(0) else "/dev/tty"
     descriptor = os.dup(2) if os.isatty(2) else os.open(name, os.O_WRONLY | os.O_NOCTTY)
@@ -61,7 +62,7 @@ def approve(session: Session) -> None:
         os.close(descriptor)
 
 
-def _approve_on(descriptor: int, session: Session) -> None:
+def _approve_on(descriptor: int, session: Conversation) -> None:
     # The line editor is slow to load, and most runs ask for nothing.
     from mmctl.terminal.approval import ask_approval
     from mmctl.terminal.editor import Cancel, Editor, Input
@@ -83,7 +84,7 @@ def _approve_on(descriptor: int, session: Session) -> None:
         session.answer(session.connection.requests[0], None)
         return
     editor = Editor(keyboard, descriptor)
-    held: list[dict[str, Any]] = []  # Or they could push the call out of sight.
+    held: list[Json] = []  # Or they could push the call out of sight.
     try:
         with events_to(session, held.append):
             editor.run(ask)

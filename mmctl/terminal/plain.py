@@ -1,9 +1,9 @@
 """The few lines that are printed between turns. They need no library, so they appear at once."""
 
 import os
-from typing import Any
 
 from mmclient import contract
+from mmclient.contract import Json
 from mmclient.text import inert, one_line
 
 MIN_COLUMNS = 12
@@ -37,7 +37,7 @@ def paragraph(*lines: str) -> str:
     return "".join(f"{line}\n" for line in (*lines, ""))
 
 
-def banner(info: dict[str, Any]) -> str:
+def banner(info: Json) -> str:
     hooks = " ".join(f"{event}×{count}" for event, count in info["hooks"].items())
     facts = {
         "model:": one_line(info["model"]),
