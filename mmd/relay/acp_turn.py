@@ -15,6 +15,7 @@ from mmd.errors import CutOff, MmError, Refused
 from mmd.events import Activity, CallAudit, CallEnded, CallRunning, CallStarted, Text, Thought
 from mmd.messages import Usage, estimate_tokens, excerpt
 from mmd.peers.wire import CallReport, PermissionMeta, TurnEnding, as_object
+from mmd.policy.call import Reach
 from mmd.policy.decision import Grant
 from mmd.session.client import Approval
 from mmd.session.context import RunContext
@@ -23,6 +24,8 @@ from mmd.turn.approvals import Declined, ask_user
 
 MAX_OPEN_CALLS = 1024
 """Past this, the oldest call that never ended is taken for abandoned."""
+_WARNED_REACHES: dict[str | None, Reach] = {"outside": "outside", "unconfined": "unconfined"}
+"""The user is warned of these. A callee's word that a call stays inside a sandbox is not taken."""
 
 
 class _OpenCall(Struct):
@@ -59,7 +62,7 @@ class AcpTurn:
         budget = self.context.budget
         self._is_mm = is_mm
         self._estimate += Usage(estimate_tokens(prompt))
-        # An mm tells its steps.
+        # An mm reports its own steps. Another agent's whole turn counts as one.
         async with budget.request(self._estimate.total, is_step=not is_mm):
             try:
                 async with asyncio.timeout(None) as self._cancel_scope:
@@ -75,7 +78,8 @@ class AcpTurn:
 
     def on_text(self, text: str) -> None:
         if self._starts_over:  # what it said before a call was not its answer
-            self._words, self._starts_over = [], False
+            self._words = []
+            self._starts_over = False
         self._characters += len(text)
         if self._characters > MAX_MESSAGE_BYTES:
             self._stop(MmError(f"said more than {MAX_MESSAGE_BYTES:,} characters"))
@@ -103,7 +107,8 @@ class AcpTurn:
         self._doing(call.span.detail)
 
     async def permit(self, report: CallReport, meta: PermissionMeta) -> tuple[bool, str]:
-        approval, tree = self._approval(self._track(report), meta), self.context.session.tree
+        approval = self._approval(self._track(report), meta)
+        tree = self.context.session.tree
         digest = hashlib.sha256(msgspec.json.encode([approval.chain[-1], approval.view]))
         grant = Grant("this very call", (self.callee.command, approval.tool, digest.hexdigest()))
         if approval.demand is None and (tree.settings.yolo or grant in tree.grants):
@@ -150,6 +155,7 @@ class AcpTurn:
             replace(view, title=meta.title or "\n".join((view.title, *remarks))),
             meta.reason,
             "this very call" if meta.reason is None else None,
+            _WARNED_REACHES.get(meta.reach),
         )
 
     def _track(self, report: CallReport) -> _OpenCall:
@@ -171,7 +177,7 @@ class AcpTurn:
         return call
 
     def _end(self, call_id: str, outcome: str) -> None:
-        """The callee's next move is a request to its model, so the budget is checked here."""
+        """End a call, and check the budget: the callee's next move is a request to its model."""
         if (call := self._calls.pop(call_id, None)) is None:
             return
         self._estimate += Usage(estimate_tokens(msgspec.json.encode(call.report).decode()))
