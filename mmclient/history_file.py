@@ -19,7 +19,7 @@ def load() -> list[str]:
 
 
 def append(session: str, question: str) -> None:
-    """A file that is full loses its older half."""
+    """Add a question. A file that is full loses its older half."""
     line = _line(session, question)
     with _locked("a+b") as file:
         if file.seek(0, os.SEEK_END) + len(line) > MAX_FILE_BYTES:

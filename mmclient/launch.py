@@ -76,7 +76,7 @@ class Launch:
             raise Failure(describe_suspension(self._socket_path) or SOCKET_GONE)
 
     def _spawn(self) -> None:
-        with self._open_log() as log:  # Opened anew, or the daemon would inherit the lock.
+        with self._open_log() as log:  # A new descriptor, which does not hold the lock.
             self._log_start = log.tell()
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "mmd.main", *self._options],

@@ -52,7 +52,7 @@ def describe_suspension(socket_path: str) -> str | None:
 
 
 def private_socket_path(env: "Mapping[str, str]", process: object) -> str:
-    """Return the socket of the daemon for clients that `describe_process` describes like this."""
+    """Return the socket of the daemon for clients with this `describe_process` result."""
     # Not beside the main socket: a confined client may be unable to write there.
     name = f"{_private_prefix(env)}{_checksum(repr(process))}.sock"
     return os.path.join(contract.state_dir(env), name)

@@ -100,6 +100,7 @@ class Connection:
         self._unsent: list[bytes] = []
         self._sending = _thread.allocate_lock()
         self._is_greeted = False
+        self._heard_at = time.monotonic()
         self._silent_seconds = 0
         self._last_suspension: str | None = None
 
@@ -149,6 +150,7 @@ class Connection:
         if not data:
             raise Disconnected
         self._is_greeted = True
+        self._heard_at = time.monotonic()
         self._unread += data
         if b"\n" in data:
             *lines, self._unread = self._unread.split(b"\n")
@@ -156,20 +158,15 @@ class Connection:
                 self._handle(decode(line))
 
     def notice(self, text: str) -> None:
-        """Tell the user something, by the way that the daemon's notices take."""
+        """Tell the user something, as if it were a notice from the daemon."""
         if self.on_notification:
             self.on_notification("_mm/event", {"type": "notice", "text": text})
 
-    def check_suspension(self) -> None:
-        """Say so, once, if the daemon is suspended. Raise if it has not even said hello."""
-        from mmclient.locks import describe_suspension
-
-        suspension = describe_suspension(self._path)
-        if suspension and not self._is_greeted:
-            raise Failure(suspension)
-        if suspension and suspension != self._last_suspension:
-            self.notice(suspension)
-        self._last_suspension = suspension
+    def check_silence(self) -> None:
+        """Report a suspended daemon, for a caller that waits on the socket by itself."""
+        if time.monotonic() - self._heard_at >= _SILENCE_SECONDS:
+            self._heard_at = time.monotonic()
+            self._explain_silence()
 
     def hand_over(self) -> _socket.socket:
         """Return the socket, for a caller that reads and writes it by itself from now on."""
@@ -180,9 +177,17 @@ class Connection:
         self.socket.close()
 
     def _explain_silence(self) -> None:
-        self.check_suspension()
+        """Say, once, that the daemon is suspended. Give up on one that has not said hello."""
+        from mmclient.locks import describe_suspension
+
+        suspension = describe_suspension(self._path)
         if self._is_greeted:
+            if suspension and suspension != self._last_suspension:
+                self.notice(suspension)
+            self._last_suspension = suspension
             return
+        if suspension:
+            raise Failure(suspension)
         self._silent_seconds += _SILENCE_SECONDS
         if self._silent_seconds == _SLOW_GREETING_SECONDS:
             self.notice("the daemon does not answer yet; still waiting")

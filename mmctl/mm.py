@@ -1,6 +1,7 @@
 """The `mm` command.
 
-Each module adds about a hundredth to a warm question, so those that it can do without come late.
+Each module adds about a hundredth to a warm question, so those that it may not need are imported
+where they are used.
 """
 
 import os
@@ -75,8 +76,6 @@ class _OneShot:
         try:
             return self._connect()
         except Failure as failure:
-            if failure.data.get("kind") != "noSandbox":
-                raise
             from mmctl.terminal.unconfined import offer_unconfined
 
             if not offer_unconfined(failure):

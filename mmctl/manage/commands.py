@@ -20,14 +20,19 @@ class Argument:
     """An option (`--json`) or an operand (`files`). `settings` are those of `add_argument`."""
 
     def __init__(self, name: str, help: str, **settings: "Any") -> None:
-        self.name, self.help, self.settings = name, help, settings
+        self.name = name
+        self.help = help
+        self.settings = settings
 
 
 class Command:
     """`handler` is `module:function` in this package, and is empty for a group of commands."""
 
     def __init__(self, name: str, handler: str, help: str, *arguments: Argument) -> None:
-        self.name, self.handler, self.help, self.arguments = name, handler, help, arguments
+        self.name = name
+        self.handler = handler
+        self.help = help
+        self.arguments = arguments
         self.group, _, self.word = name.rpartition(" ")
 
 
@@ -46,7 +51,8 @@ def _count(text: str) -> int:
 _JSON = Argument("--json", "print one JSON object", action="store_true", dest="as_json")
 _FILES = Argument("files", "an agent file, or a file of guards", metavar="FILE", nargs="+")
 _ID = "a session, as `mmctl sessions` lists it"
-_CHANGER = Argument(
+_SESSION = Argument("session", f"{_ID} (default: the latest)", metavar="ID", nargs="?")
+_PROJECT_SESSION = Argument(
     "session", f"{_ID} (default: the latest in this project)", metavar="ID", nargs="?"
 )
 
@@ -66,17 +72,15 @@ COMMANDS = (
         Argument("--limit", "how many (default: 20)", metavar="N", type=_count, default=20),
         _JSON),
     Command("show", "show:conversation", "print a conversation as Markdown",
-        Argument("session", f"{_ID} (default: the latest)", metavar="ID", nargs="?"),
-        _JSON),
+        _SESSION, _JSON),
     Command("trace", "trace:trace", "draw who asked whom, and what was stopped",
-        Argument("session", f"{_ID} (default: the latest)", metavar="ID", nargs="?"),
-        _JSON),
+        _SESSION, _JSON),
     Command("diff", "undo:diff", "show what the last question changed",
-        _CHANGER, _JSON),
+        _PROJECT_SESSION, _JSON),
     Command("undo", "undo:undo", "take back the last question's changes",
-        _CHANGER, _JSON),
+        _PROJECT_SESSION, _JSON),
     Command("redo", "undo:redo", "return the changes that undo took back",
-        _CHANGER, _JSON),
+        _PROJECT_SESSION, _JSON),
     Command("cancel", "sessions:cancel", "cancel a session's turn, and all that it started",
         Argument("session", _ID, metavar="ID")),
     Command("rm", "sessions:remove", "delete sessions, with their callees and undo records",
@@ -128,7 +132,7 @@ def _overview(group: str) -> str:
 
 
 def parse(words: list[str]) -> "tuple[str, dict[str, Any]]":
-    """The handler, and its arguments. Only the parser of the command that is named is built."""
+    """Return the handler and its arguments. Only the named command's parser is built."""
     if words[:1] == [_JSON.name]:
         words = [*words[1:], _JSON.name]
     group = next((c.name for c in COMMANDS if not c.handler and [c.name] == words[:1]), "")

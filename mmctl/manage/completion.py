@@ -23,7 +23,7 @@ class _Context(NamedTuple):
 
 
 def _contexts() -> Iterator[_Context]:
-    """The longest paths first, since the first that fits wins."""
+    """Yield the longest paths first, since the first match wins."""
     for command in sorted(COMMANDS, key=lambda command: not command.group):
         yield _context_of(command)
     yield _Context("mmctl", _members("") | _HELP | {"--version": "print the version"}, {}, False)
@@ -37,7 +37,8 @@ def _members(group: str) -> dict[str, str]:
 
 
 def _context_of(command: Command) -> _Context:
-    words, values = _members(command.name) | _HELP, {}
+    words = _members(command.name) | _HELP
+    values = {}
     for argument in command.arguments:
         choices = argument.settings.get("choices", ())
         if not argument.name.startswith("-"):
@@ -51,7 +52,7 @@ def _context_of(command: Command) -> _Context:
 
 
 def _cases() -> Iterator[str]:
-    """Sets `offers` and `files` from `typed`, in the syntax that bash and zsh share."""
+    """Yield shell code that sets `offers` and `files` from `typed`, in bash and zsh alike."""
     yield '  case "$typed " in'
     for path, words, values, files in _contexts():
         for flag, choices in values.items():

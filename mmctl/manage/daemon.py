@@ -50,7 +50,7 @@ def stop() -> None:
 
 
 def _require_outside_sandbox() -> None:
-    """There, the daemon's files are hidden, and it would seem not to run."""
+    """Refuse inside a sandbox, which hides the daemon's files: it would seem not to run."""
     if os.environ.get(contract.SANDBOXED_VARIABLE):
         raise Failure("inside a sandbox, mmctl cannot manage the daemon", contract.BAD_USAGE)
 

@@ -15,8 +15,9 @@ def test(files: list[str], as_json: bool) -> int:
     reports: list[Json] = []
     status = 0
     for report in for_each_file("_mm/hook_test", files):
-        reports.append(report := {"cases": []} | report)
-        file, cases = place(report["file"]), report["cases"]
+        cases = report.setdefault("cases", [])
+        reports.append(report)
+        file = place(report["file"])
         failed = sum(not case["passed"] for case in cases)
         if report["error"]:
             status = contract.BAD_USAGE

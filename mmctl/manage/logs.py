@@ -22,7 +22,9 @@ def logs(lines: int, follow: bool, as_json: bool) -> None:
     if service.is_enabled():
         _from_journal(lines, follow, as_json)
         return
-    path, tail, position = contract.log_path(), deque[str](maxlen=lines), 0
+    path = contract.log_path()
+    tail = deque[str](maxlen=lines)
+    position = 0
     for file in (f"{path}.1", path):
         with suppress(FileNotFoundError), open(file, "rb") as log:
             tail.extend(map(_text, log))

@@ -33,7 +33,7 @@ def install(force: bool) -> None:
 
 
 def is_enabled() -> bool:
-    """Whether systemd is set to listen on the socket that this client uses."""
+    """Tell whether systemd is set to listen on the socket that this client uses."""
     try:
         with open(_unit_path("sockets.target.wants/mmd.socket"), "rb") as unit:
             return os.fsencode(f"{_listen_line()}\n") in unit.read()
@@ -48,7 +48,7 @@ def _unit_path(name: str) -> str:
 
 
 def _signed(unit: bytes) -> bytes:
-    """The sum tells a later run that nobody's edits would be lost."""
+    """Add a checksum, by which a later run knows whether the unit was edited."""
     return b"# Written by `mmctl install-service` (%08x).\n%b" % (crc32(unit), unit)
 
 
@@ -89,7 +89,7 @@ def _with_setting(unit: str, name: str, lines: list[str]) -> str:
 
 
 def _quoted(text: str) -> str:
-    """One word of a unit file: see systemd.syntax(7)."""
+    """Quote text as one word of a unit file: see systemd.syntax(7)."""
     if not text.isprintable():
         raise Failure(f"a unit file cannot hold {text!r}")
     return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("%", "%%") + '"'

@@ -43,7 +43,7 @@ def _changes(report: Json) -> Iterator[str]:
 
 
 def _show_patch(patch: str) -> None:
-    """A pipe gets the exact text, which `git apply` can take."""
+    """Colour the patch on a terminal. A pipe gets the exact text, for `git apply`."""
     if patch and os.isatty(1):
         lines = inert(patch).splitlines()
         show("", *(styled(line, _PATCH_STYLES.get(line[:1], "")) for line in lines))

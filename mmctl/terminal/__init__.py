@@ -1,1 +1,1 @@
-"""What `mm` draws on a terminal. Nothing here is imported for a pipe."""
+"""What `mm` draws on a terminal. A piped question that goes well imports none of it."""

@@ -1,13 +1,10 @@
 """Reads the daemon's socket on the editor's event loop."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
 from mmclient.contract import Disconnected
 from mmclient.wire import Connection
-
-SILENCE_SECONDS = 1
 
 
 class Link:
@@ -17,7 +14,6 @@ class Link:
         self.is_open = True
         self._connection = connection
         self._wake = wake
-        self._heard_at = time.monotonic()
         self._descriptor = connection.socket.fileno()
         asyncio.get_running_loop().add_reader(self._descriptor, self._receive)
 
@@ -25,9 +21,7 @@ class Link:
         """Raise if the daemon has gone. After a silence, look whether it is suspended."""
         if not self.is_open:
             raise Disconnected
-        if time.monotonic() - self._heard_at >= SILENCE_SECONDS:
-            self._heard_at = time.monotonic()
-            self._connection.check_suspension()
+        self._connection.check_silence()
 
     def close(self) -> None:
         """Stop reading. The connection itself stays open."""
@@ -36,7 +30,6 @@ class Link:
             asyncio.get_running_loop().remove_reader(self._descriptor)
 
     def _receive(self) -> None:
-        self._heard_at = time.monotonic()
         try:
             self._connection.receive()
         except Disconnected:

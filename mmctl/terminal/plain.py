@@ -1,4 +1,4 @@
-"""The few lines that are printed between turns. They need no library, so they appear at once."""
+"""The banner, and other text between turns. It needs no library, so it appears at once."""
 
 import os
 

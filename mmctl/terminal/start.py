@@ -44,7 +44,7 @@ def chat(arguments: Arguments) -> int:
         from mmctl.terminal.chat import Chat
 
         conversation = Chat(session, hello)
-        gc.freeze()  # Or the first collection would walk all that was just imported.
+        gc.freeze()  # The first collection would otherwise walk all that was just imported.
         gc.enable()
         write(1, b"\r")
         conversation.run(attach="attach" in given)

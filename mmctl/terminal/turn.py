@@ -25,7 +25,6 @@ from mmctl.terminal.outputs import ROW_CHARACTERS, LiveOutput, Outputs, last_lin
 from mmctl.terminal.screen import Screen
 
 FRAME_SECONDS = 0.05
-SILENCE_SECONDS = 1
 MAX_ACTIVITY_ROWS = 6
 MAX_LIVE_OUTPUT_ROWS = 6
 MAX_OUTPUT_ROWS = 4

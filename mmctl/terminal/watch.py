@@ -13,7 +13,7 @@ from mmclient.contract import Json
 from mmclient.conversation import Conversation
 from mmctl.stdio import open_keyboard, write
 from mmctl.terminal.plain import ERASE_BELOW, is_dumb, not_sent
-from mmctl.terminal.turn import FRAME_SECONDS, SILENCE_SECONDS, TurnView, events_to
+from mmctl.terminal.turn import FRAME_SECONDS, TurnView, events_to
 
 _CURSOR_UP = "\x1b[A"
 _HIDE_CURSOR = "\x1b[?25l"
@@ -27,7 +27,6 @@ def watch(session: Conversation) -> None:
     canvas = _Canvas()
     connection = session.connection
     next_frame = 0.0
-    heard_at = time.monotonic()
     with events_to(session, view.show), canvas.quiet_keyboard():
         try:
             while session.is_busy:
@@ -43,10 +42,8 @@ def watch(session: Conversation) -> None:
                 elif select.select([connection.socket], [], [], pause)[0]:
                     view.screen.measure()
                     connection.receive()
-                    heard_at = time.monotonic()
-                elif time.monotonic() - heard_at >= SILENCE_SECONDS:
-                    connection.check_suspension()
-                    heard_at = time.monotonic()
+                else:
+                    connection.check_silence()
         finally:
             view.finish()
             canvas.draw(view.screen.take())
@@ -84,7 +81,7 @@ def _approve_on(descriptor: int, session: Conversation) -> None:
         session.answer(session.connection.requests[0], None)
         return
     editor = Editor(keyboard, descriptor)
-    held: list[Json] = []  # Or they could push the call out of sight.
+    held: list[Json] = []  # Shown now, events could push the call out of sight.
     try:
         with events_to(session, held.append):
             editor.run(ask)

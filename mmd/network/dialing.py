@@ -90,7 +90,7 @@ def _alternate_families(addresses: Sequence[Address]) -> list[Address]:
 
 
 def _is_own(address: Address) -> bool:
-    """Only a local address can be a route's source. Nothing is sent to find that out."""
+    """Tell whether this machine can send from the address. Nothing is sent to find out."""
     if isinstance(address, ipaddress.IPv6Address):
         address = address.ipv4_mapped or address
     with suppress(OSError), socket.socket(family_of(address), socket.SOCK_DGRAM) as probe:

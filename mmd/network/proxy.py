@@ -50,7 +50,7 @@ class Proxy:
         self._resolve = resolve
         self._listeners = Listeners()
         self._upstream_names: set[Target] = set()
-        """Those that only the user's proxy can resolve. A look-up that fails may take seconds."""
+        """Hosts that only the user's proxy resolves. Looking them up again could take seconds."""
 
     def serve(self, listener: socket.socket) -> None:
         """Take over a socket that listens in the sandbox, and answer it as an HTTP proxy."""

@@ -14,7 +14,7 @@ MAX_UNCLOSED_CONVERSATIONS = 256
 
 
 class PeerPool:
-    """A process serves one relay at a time, so its token, stderr and fate are that one's.
+    """A process serves one relay at a time, so its token, stderr and failure belong to that relay.
 
     One that holds a remembered conversation is reserved for it until `release`.
     """
@@ -35,7 +35,7 @@ class PeerPool:
     async def lease(
         self, launch: Launch, memory_key: MemoryKey | None
     ) -> AsyncIterator[AgentProcess]:
-        """The process with the conversation of `memory_key`, else a free one, else one to start."""
+        """Lend the process that holds the conversation, else a free one, else one to start."""
         while awaited := self._worth_waiting_for(launch, memory_key):
             await self._busy[awaited].wait()
         process = self._choose(launch, memory_key)
@@ -65,9 +65,8 @@ class PeerPool:
         self, launch: Launch, memory_key: MemoryKey | None
     ) -> AgentProcess | None:
         for process in self._busy:
-            if (
-                memory_key in process.kept or process in self._tidying
-            ) and process.launch == launch:
+            will_suit = memory_key in process.kept or process in self._tidying
+            if will_suit and process.launch == launch:
                 return process
         return None
 
@@ -107,7 +106,7 @@ class PeerPool:
                 self._retire(spare[0])
 
     def _expire(self, process: AgentProcess) -> None:
-        """A conversation that would be lost keeps its process; `release` sets the timer anew."""
+        """Stop an idle process, unless a conversation would be lost. `release` times it anew."""
         if process.can_reopen or not self._is_reserved(process):
             self._retire(process)
 

@@ -28,19 +28,22 @@ class Launch(Struct, frozen=True):
     cwd: str
     """Where the agent is told to work, which may be on another machine."""
     sandbox: Sandbox | None = None
-    """The one that it runs in, if any."""
+    """The sandbox that it runs in, if any."""
 
 
 class AgentProcess:
     def __init__(self, launch: Launch, token: str) -> None:
-        self.launch, self.token = launch, token
+        self.launch = launch
+        self.token = token
         self.kept: dict[MemoryKey, str] = {}
         """The remembered conversations that it has open."""
         self.unclosed = 0
+        """How many conversations it has opened and not closed."""
         self.modes: wire.Modes | None = None
-        """Of the conversation that the latest `open` opened, if it did open one."""
+        """The modes that the latest `open` was told of. None if its conversation was still open."""
         self.capabilities = wire.Capabilities()
-        self._scope, self._stderr = Scope(), Tail()
+        self._scope = Scope()
+        self._stderr = Tail()
         self._peer: Peer | None = None
         self._turn: tuple[str, wire.Listener] | None = None
         self._greeted = self._broken = self._noisy = False
@@ -146,10 +149,11 @@ class AgentProcess:
         reply = await self._request("initialize", wire.GREETING)
         if reply.get("protocolVersion") != contract.ACP_VERSION:
             raise self.give_up(f"does not speak version {contract.ACP_VERSION} of ACP")
-        self.capabilities, self._greeted = wire.read_capabilities(reply), True
+        self.capabilities = wire.read_capabilities(reply)
+        self._greeted = True
 
     async def _watch(self) -> None:
-        """What it left in the background could hold its output open, and hide its death."""
+        """When it exits, kill its background jobs, which could hold its output open."""
         await self._child.wait()
         self._child.kill()
 

@@ -242,7 +242,7 @@ def deliver(update: Json, listener: Listener) -> None:
 
 
 async def answer_permission(params: Json, listener: Listener) -> Json | None:
-    """Only "once" is ever chosen: an agent may keep "always" beyond this user's session."""
+    """Answer a request. Never choose "always", which an agent may keep beyond this session."""
     request = msgspec.convert(params, _PermissionRequest)
     choices = {option.kind: option.option_id for option in reversed(request.options)}
     if "allow_once" in choices:
@@ -268,6 +268,6 @@ def read_failed_ending(error: RpcError) -> TurnEnding:
 
 
 def describe_error(error: RpcError) -> str:
-    """The official libraries say "Internal error", and put the cause under `details`."""
+    """Return the error with its `details`, where the official libraries put the cause."""
     details = as_object(error.data).get("details")
     return (f"{error}: {details}" if details else str(error))[:_ERROR_CHARACTERS]

@@ -56,7 +56,7 @@ async def ask(
 
 
 def _launch(callee: Callee, caller: Session) -> Launch:
-    """A `cwd` that is not on this machine is for the far end of a command such as ssh."""
+    """Say how to start it. A `cwd` that is not on this machine is for the far end of ssh."""
     assert callee.command
     cwd = callee.cwd or caller.process_env.cwd
     sandbox = caller.sandbox
@@ -76,7 +76,9 @@ async def _converse(
     remembered: RememberedCallee | None,
     memory_key: MemoryKey | None,
 ) -> None:
-    context, session, callee = turn.context, turn.context.session, turn.callee
+    context = turn.context
+    session = context.session
+    callee = turn.callee
     depth = session.lineage.depth + 1
     earlier = remembered.conversation if remembered else None
     terms = {"depth": depth, "save": session.journal.saves}

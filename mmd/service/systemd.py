@@ -10,7 +10,7 @@ _FIRST_DESCRIPTOR = 3
 
 
 def activated_socket() -> socket.socket | None:
-    """The socket that systemd listens on for this process, if any."""
+    """Return the socket that systemd listens on for this process, if any."""
     pid, count = os.environ.pop("LISTEN_PID", ""), os.environ.pop("LISTEN_FDS", "")
     if pid != str(os.getpid()) or not count:
         return None

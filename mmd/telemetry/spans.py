@@ -42,4 +42,4 @@ class TracedSpan(Struct, gc=False):
     facts: dict[str, str]
     """What the store's span does not hold: `model`, `call`, `remote`, and captured text."""
     size: int = 0
-    """Of its captured text, in characters."""
+    """The length of its captured text, in characters."""

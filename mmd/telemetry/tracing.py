@@ -13,8 +13,8 @@ from mmd.telemetry.spans import SpanContext, TracedSpan
 
 MAX_TEXT_CHARACTERS = 1 << 16
 _MAX_STATE_CHARACTERS = 512
-_RANDOM_BITS = 56
-"""How many bits of a trace id are random, whoever made it."""
+_RANDOM_RANGE = 1 << 56
+"""The last 56 bits of a trace id are random, whoever made it."""
 
 
 class TraceExport:
@@ -81,9 +81,7 @@ class TraceExport:
         if parent and self._settings.follows_parent:
             return parent._replace(span_id=span_id)
         trace_id = parent.trace_id if parent else random.getrandbits(128) or 1
-        sampled = trace_id % (1 << _RANDOM_BITS) < self._settings.sampled_share * (
-            1 << _RANDOM_BITS
-        )
+        sampled = trace_id % _RANDOM_RANGE < self._settings.sampled_share * _RANDOM_RANGE
         return SpanContext(trace_id, span_id, sampled, parent.state if parent else "")
 
     def _keep_allowed_text(self, traced: TracedSpan) -> None:

@@ -62,7 +62,7 @@ class Launch(Struct, frozen=True):
 
 
 def plan_launch(server: McpServer, environment: CommandEnvironment, sandbox: Sandbox) -> Launch:
-    """A server inherits no secrets, but a `${VAR}` in its entry can name one."""
+    """Say how to start a server. It inherits no secrets, unless a `${VAR}` names one."""
     variables = environment.client.env
     own_env = {name: _expand(value, server, variables) for name, value in server.env.items()}
     words = (server.command, *server.args) if server.command else ()
