@@ -130,8 +130,8 @@ class Approval:
     chain: list[str]
     title: str
     input: Any
-    reach: str
-    """`inside` or `outside` the sandbox, `unconfined` if there is none, or `host`."""
+    reach: str | None
+    """`inside` or `outside` the sandbox, `unconfined` if there is none, `host`, or not known."""
     reason: str | None
     choices: list[Choice]
 
