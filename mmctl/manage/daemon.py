@@ -100,9 +100,10 @@ def _lock_holder(socket_path: str) -> int:
 def _describe(state: Json) -> list[str]:
     warm, sessions = state["warm"], state["sessions"]
     workers = warm["wasmWorkers"]
+    agent_files = filter(os.path.exists, warm["agentFiles"])  # not the drafts of `mmctl init`
     facts = {
         "socket": one_line(state["socket"]),
-        "agent files": ", ".join(map(place, warm["agentFiles"])),
+        "agent files": ", ".join(map(place, agent_files)),
         "modules": ", ".join(map(place, warm["modules"])),
         "wasm workers": str(workers or ""),
         "MCP servers": one_line(", ".join(warm["mcpServers"])),
