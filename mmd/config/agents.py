@@ -12,7 +12,6 @@ from mmd.config.hook_cases import read_case
 from mmd.config.model_choice import read_model
 from mmd.config.nodes import Node
 from mmd.config.rules import read_rules
-from mmd.config.sandbox_entry import read_sandbox
 from mmd.config.scalars import file_path
 from mmd.config.shape import AgentFile, ClaudeEntry
 from mmd.config.sources import Source
@@ -69,7 +68,7 @@ class AgentReader:
             allow=read_rules(written.allow, "allow", node.at("allow")),
             ask=tuple(dict.fromkeys(rule for file in files for rule in file.ask)),
             deny=tuple(dict.fromkeys(rule for file in files for rule in file.deny)),
-            sandbox=read_sandbox(written.sandbox, node.at("sandbox")),
+            sandbox=agent_entries.read_sandbox(written.sandbox, node.at("sandbox")),
             display_hooks=written.display_hooks,
             pass_env=tuple(written.pass_env),
             limits=agent_entries.read_limits(written.limits),
@@ -125,7 +124,7 @@ class AgentReader:
 
     def _claude_settings(self, entry: str | ClaudeEntry, node: Node) -> claude_settings.Settings:
         if isinstance(entry, str):
-            entry = ClaudeEntry(entry)
+            entry = reader.read(Node({"path": node}, node.origin), ClaudeEntry, "claudeHooks")
         source = self._files.named(entry.path, node)
         return claude_settings.read_settings(source, file_path(entry.path, node), entry)
 

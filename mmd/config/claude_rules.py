@@ -46,7 +46,7 @@ def _tools(name: str) -> list[str]:
 
 
 def _command_rules(pattern: str, origin: str, text: str) -> list[Rule]:
-    """Only `*` is special there. A pattern that is no one command is matched as text."""
+    """Convert a pattern, in which only `*` is special. One such as `* | sh` is matched as text."""
     ours = "*".join(map(glob.escape, pattern.split("*")))
     by_words = Rule("bash", ours, origin, text)
     by_text = Rule("bash", re.sub(r":\*$", "*", ours), origin, text, as_text=True)
@@ -56,7 +56,7 @@ def _command_rules(pattern: str, origin: str, text: str) -> list[Rule]:
 
 
 def _path_pattern(pattern: str, project_dir: str | None) -> str:
-    """There `//` starts an absolute path, `/` the project, and a bare name matches at any depth."""
+    """Convert a path: `//` is the root, `/` the project, and a bare name is at any depth."""
     if pattern.startswith("//"):
         pattern = pattern[1:]
     elif pattern.startswith("/"):

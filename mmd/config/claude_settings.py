@@ -22,9 +22,9 @@ from mmd.policy.rule import Rule
 
 _DEFAULT_SECONDS = "600"
 _PROMPT_SECONDS = "30"
-_SLIP_OF_THE_HAND = 0.85  # how alike two names are; Claude Code's other events are further off
+_TYPO = 0.85  # how alike two names are; Claude Code's other events are further off
 _MAX_RULES_NAMED = 50
-_IDLE = "matches nothing in mm"
+_MATCHES_NOTHING = "matches nothing in mm"
 _REMARKS = ("$schema", "description", "statusMessage")
 _TOOL_NAMES = [name for names in claude_names.TOOLS.values() for name in names]
 
@@ -69,7 +69,7 @@ class _Collector(Struct):
 
     def add(self, event: str, node: Node) -> None:
         if event not in claude_names.EVENTS:
-            if meant := get_close_matches(event, claude_names.EVENTS, 1, _SLIP_OF_THE_HAND):
+            if meant := get_close_matches(event, claude_names.EVENTS, 1, _TYPO):
                 raise node.error(f"unknown event {quoted(event)}; did you mean {meant[0]}?")
             self.left_out.append(f"{event} hooks")
             return
@@ -90,7 +90,7 @@ class _Collector(Struct):
         rules: list[Rule] = []
         for entry in entries.value if isinstance(entries.value, list) else [entries]:
             if not (converted := self._convert(entry)):
-                self.left_out.append(f"permissions.{kind} {entry.value} ({_IDLE})")
+                self.left_out.append(f"permissions.{kind} {entry.value} ({_MATCHES_NOTHING})")
             rules += converted
         return rules
 
@@ -107,11 +107,11 @@ class _Collector(Struct):
             matcher = ClaudeMatcher(group.matcher)
             known = claude_names.SOURCES.values() if event == "SessionStart" else _TOOL_NAMES
             if (names := claude_names.exact_names(group.matcher)) is not None:
-                idle = [n for n in names if n not in known and not n.startswith(MCP_PREFIX)]
+                unmatched = [n for n in names if n not in known and not n.startswith(MCP_PREFIX)]
             else:
                 fits = "mcp" in group.matcher or any(map(matcher.fits, known))
-                idle = [] if fits else [group.matcher]
-        self.left_out += [f"{event} for {name} ({_IDLE})" for name in idle]
+                unmatched = [] if fits else [group.matcher]
+        self.left_out += [f"{event} for {name} ({_MATCHES_NOTHING})" for name in unmatched]
         return matcher
 
     def _add_handler(
@@ -128,7 +128,7 @@ class _Collector(Struct):
         yield from (f"{key} in the hook {where}" for key in _unknown_keys(handler))
         rules = self._convert(node.at("if")) if handler.condition else None
         if rules == ():
-            yield f"{event} for {handler.condition} ({_IDLE})"
+            yield f"{event} for {handler.condition} ({_MATCHES_NOTHING})"
         sources = claude_names.SOURCES.items() if event == "SessionStart" else ()
         claude = ClaudeHandler(
             event=event,

@@ -29,7 +29,7 @@ class _Name(Struct, frozen=True):
     label: str
     origin: str
     regex: str
-    """Enough of it, as a regular expression, to tell its server."""
+    """A regular expression for the name, exact enough to tell its MCP server."""
     fits: Callable[[str], bool]
     kind: Literal["rule", "matcher", "part"] = "rule"
 
@@ -53,7 +53,7 @@ def check_tool_names(guards: Agent | Policy, servers: Collection[str], file: str
     """Raise `ConfigError` for a name that fits no tool, whatever the MCP servers list.
 
     An editor can bring more servers, and a shared file can name those that this agent lacks.
-    So an unknown server is an error only if `file` names it, and it is a slip for a known one.
+    So an unknown server is an error only if `file` names it and it looks like a typo.
     """
     for name in _tool_names(guards):
         if name.server is None:
@@ -64,7 +64,7 @@ def check_tool_names(guards: Agent | Policy, servers: Collection[str], file: str
             continue
         elif name.regex.lstrip("^").startswith(MCP_PREFIX):
             raise name.error(f"fits no tool: mm names them SERVER__TOOL, without {MCP_PREFIX}")
-        elif name.is_from(file) and (meant := _slip_for(name.server, servers)):
+        elif name.is_from(file) and (meant := _misspelt(name.server, servers)):
             raise name.error(f"fits no MCP server; did you mean {meant}{MCP_SEPARATOR}?")
 
 
@@ -72,12 +72,12 @@ def _check_plain_name(name: _Name, *, may_be_mcp: bool) -> None:
     """A name without `__` can fit an MCP tool only as a fragment of that tool's name."""
     word = name.regex.strip("^$*")
     is_whole = name.kind == "matcher" or re.fullmatch(r"\^[\w-]+\$", name.regex)
-    if is_whole or not may_be_mcp or _slip_for(word, KNOWN_TOOLS):
+    if is_whole or not may_be_mcp or _misspelt(word, KNOWN_TOOLS):
         cause = "fits no built-in tool, and has no __ as an MCP tool does"
         raise name.error(cause + nearest(word, KNOWN_TOOLS))
 
 
-def _slip_for(word: str, names: Iterable[str]) -> str | None:
+def _misspelt(word: str, names: Iterable[str]) -> str | None:
     by_lower = {name.lower(): name for name in names}
     close = get_close_matches(word.lower(), by_lower, 1, _TYPO)
     return by_lower[close[0]] if close else None
@@ -117,7 +117,7 @@ def unmatched_names(
     for name in (*_tool_names(agent), *_tool_names(policy)):
         if any(map(name.fits, tools)) or any(map(name.names_server, elsewhere)):
             continue
-        if name.is_from(agent.file) or (name.server and _slip_for(name.server, listed)):
+        if name.is_from(agent.file) or (name.server and _misspelt(name.server, listed)):
             hint = nearest(name.regex.strip("^$*"), tools)
             yield f"{name.origin}: {name.label} fits no tool of this session{hint}"
 

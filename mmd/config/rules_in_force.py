@@ -17,14 +17,14 @@ class RulesInForce(Struct, frozen=True):
     allow: RuleSet = NO_RULES
     ask: tuple[RuleSet, ...] = ()
     deny: tuple[RuleSet, ...] = ()
-    """Like `ask`, one set for each agent of the chain, bound to that agent's directory."""
+    """`ask` and `deny` hold a set for each agent of the chain, bound to that agent's directory."""
 
     def hides(self, path: str) -> Rule | None:
         """Return the `deny` rule on `read` that matches an absolute path. Reads no file."""
         return next(filter(None, (rules.hides(path) for rules in self.deny)), None)
 
     def refusal_to_read(self, path: str) -> str | None:
-        """Return why a `deny` rule forbids attaching the file at an absolute path, if one does."""
+        """Return why a `deny` rule forbids reading the file at an absolute path, if one does."""
         call = Call("read", path, os.path.realpath(path), os.path.normpath(path))
         decision = decide(call, Permissions(deny=self.deny))
         return decision.reason if isinstance(decision, Refuse) else None

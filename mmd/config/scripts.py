@@ -102,7 +102,7 @@ def _with_claude_terms(program: Program, hook: Hook) -> Program:
 
 
 def _check_relative_paths(argv: list[str], program: Program) -> None:
-    """A relative path is the working directory's, where a stranger's file may have that name."""
+    """Refuse a relative path to a file beside the agent's: a clone's file could run instead."""
     folder = os.path.dirname(program.origin.file)
     if folder == program.cwd:
         return
@@ -145,7 +145,7 @@ def _check_line_ends(argv: list[str], cwd: str, origin: Origin) -> None:
 
 
 def _check_reads_its_event(argv: list[str], cwd: str, origin: Origin) -> None:
-    """Run as a script, the file of a `python:` hook prints nothing, so every event would pass."""
+    """Refuse a `python:` hook's file. As a script it prints nothing, so every event would pass."""
     if not os.path.basename(argv[0]).startswith("python"):
         return
     for written in [word for word in argv[1:] if word.endswith(".py")][:1]:

@@ -34,7 +34,7 @@ class _Snapshot(Struct, frozen=True):
 
 
 class Sources:
-    """Reads files, and remembers them. Only `look_unchanged` may run on the event loop."""
+    """Reads files, and notices when they change. Only `look_unchanged` may run on the loop."""
 
     def __init__(self) -> None:
         self._seen: dict[str, _Snapshot] = {}

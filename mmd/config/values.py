@@ -103,7 +103,7 @@ class Hook(Struct, frozen=True, eq=False):
     module: Module | None = None
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
-    """Like `read`: clean relative paths, with no `.` or `..` in them."""
+    """`read` and `write` hold relative paths, with no `.` or `..` in them."""
     config: Any = None
     timeout: float = 10
     memory: int = 256 << 20
@@ -188,7 +188,7 @@ class SandboxSettings(Struct, frozen=True):
 
     origin: Origin | None = None
     write: tuple[str, ...] | None = None
-    """As written, like `read` and `protect`: relative to the working directory, or with `~`."""
+    """Paths here, in `read` and in `protect` are as written: they may be relative or have `~`."""
     read: tuple[str, ...] | None = None
     protect: tuple[str, ...] | None = None
     read_only: bool | None = None
@@ -211,7 +211,7 @@ class Agent(Struct, frozen=True, eq=False):
     allow: tuple[Rule, ...] = ()
     ask: tuple[Rule, ...] = ()
     deny: tuple[Rule, ...] = ()
-    """Like `ask`: the file's own, and those of its includes and its Claude Code settings."""
+    """`ask` and `deny` include the rules of included files and of Claude Code settings."""
     sandbox: SandboxSettings | Literal[False] | None = None
     """None if the file has no such key."""
     display_hooks: bool = False

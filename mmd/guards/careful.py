@@ -66,8 +66,8 @@ HARMLESS_WITH = {
     "read-tree": "-n --dry-run",
     "reflog": "-n --dry-run",
 }
+GIT_VALUED = "-C -c --git-dir --work-tree --namespace --config-env --attr-source"
 TAKE_A_VALUE = {
-    "": "-C -c --git-dir --work-tree --namespace --config-env --attr-source",
     "checkout": "-b -B -U --orphan --conflict --unified --inter-hunk-context",
     "switch": "-c -C --create --force-create --orphan --conflict",
     "restore": "-s --source",
@@ -87,7 +87,7 @@ PUBLISHERS_VALUED = "-C -F -w --filter --prefix --workspace --registry --dir --d
 CONTAINER_TOOLS = ("docker", "podman")
 REMOVERS = "rm rmdir unlink shred trash trash-put mv".split()
 EVERYTHING = ["", ".", "..", "~", "$HOME", "${HOME}", "$PWD", "${PWD}", "$(pwd)"]
-NO_REF = ("*", "?", "/.", "{}", " ")
+NEVER_IN_A_BRANCH = ("*", "?", "/.", "{}", " ")
 BRANCH_FOLDERS = "feature feat fix bugfix hotfix chore release dependabot renovate origin".split()
 SOURCE_FOLDERS = "src lib app pkg cmd internal packages tests".split()
 SHELLS = "sh bash zsh dash ksh eval source".split()
@@ -102,9 +102,9 @@ STARTS_A_PROCESS = ("system", "subprocess", "exec", "spawn", "popen")
 
 
 class Arguments:
-    """Options and operands, as git tells them apart."""
+    """Options and operands, as git tells them apart. The `valued` options take a value."""
 
-    def __init__(self, words: list[str], valued: str, stop_at_operand: bool) -> None:
+    def __init__(self, words: list[str], valued: str = "", stop_at_operand: bool = False) -> None:
         self.options: dict[str, str] = {}
         self.operands: list[str] = []
         self.paths: list[str] = []
@@ -138,7 +138,7 @@ class Arguments:
                 break
 
     def has(self, names: str) -> bool:
-        """Git takes the start of a long option for the whole."""
+        """Return whether one of these options is given. A long one may be cut short."""
         return any(
             name == given or (len(given) > 3 and name.startswith(given))
             for name in names.split()
@@ -165,6 +165,7 @@ def ask(argv: list[str], effect: str) -> dict[str, str]:
 
 
 def effect_of(argv: list[str], event: dict[str, Any], line: str) -> str | None:
+    """Return what a command would discard or publish, as a phrase for the prompt."""
     program = argv[0]
     if is_git(program):
         return git_effect(argv[1:], line)
@@ -174,7 +175,7 @@ def effect_of(argv: list[str], event: dict[str, Any], line: str) -> str | None:
         return None
     if program in PUBLISHERS or program in CONTAINER_TOOLS:
         return "publishes a release" if publishes(argv) else None
-    if program == "patch" and Arguments(argv[1:], "-i -d -o", False).has("-R --reverse"):
+    if program == "patch" and Arguments(argv[1:], "-i -d -o").has("-R --reverse"):
         return CHANGES
     if program in REMOVERS or (program == "find" and ("-delete" in argv or "rm" in argv)):
         return removal_effect(argv, event)
@@ -182,7 +183,7 @@ def effect_of(argv: list[str], event: dict[str, Any], line: str) -> str | None:
 
 
 def publishes(argv: list[str]) -> bool:
-    given = Arguments(argv[1:], PUBLISHERS_VALUED + " -f -H --context", False)
+    given = Arguments(argv[1:], PUBLISHERS_VALUED + " -f -H --context")
     # `cargo +nightly publish` and `docker image push` have a word before the verb.
     verbs = [word for word in given.operands if word[:1] != "+"]
     if argv[0] in PUBLISHERS:
@@ -193,7 +194,7 @@ def publishes(argv: list[str]) -> bool:
 
 def subcommand_of(words: list[str]) -> list[str]:
     """Return git's arguments from the subcommand on."""
-    top = Arguments(words, TAKE_A_VALUE[""], True)
+    top = Arguments(words, GIT_VALUED, stop_at_operand=True)
     return [] if top.has("--help --version") else top.operands + top.paths
 
 
@@ -202,9 +203,9 @@ def git_effect(words: list[str], line: str) -> str | None:
     if not words:
         return None
     name, rest = words[0].lower(), words[1:]
-    if f"alias.{name}" in line.lower() and (effect := alias_effect(name, rest, line)):
+    if f"alias.{name}" in line and (effect := alias_effect(name, rest, line)):
         return effect
-    given = Arguments(rest, TAKE_A_VALUE.get(name, ""), False)
+    given = Arguments(rest, TAKE_A_VALUE.get(name, ""))
     if given.has("-h --help " + HARMLESS_WITH.get(name, "")):
         return None
     for key in (name, " ".join([name, *given.operands[:1]])):
@@ -227,6 +228,7 @@ def alias_effect(name: str, rest: list[str], line: str) -> str | None:
 
 
 def operand_effect(name: str, given: Arguments, line: str) -> str | None:
+    """Judge the subcommands for which the options alone do not tell."""
     operands = given.operands + given.paths
     if name == "push" and any(word[:1] in "+:" and len(word) > 1 for word in operands):
         return REMOTE
@@ -264,7 +266,9 @@ def is_path(word: str) -> bool:
     """Tell a file from a branch or a tag by its look, since the hook sees no repository."""
     if word.startswith(("$", "`")):
         return any(hint in word.lower() for hint in ("file", "path", "name-only", "find "))
-    if word.startswith((".", "/", ":")) or word.endswith("/") or any(bad in word for bad in NO_REF):
+    if word.startswith((".", "/", ":")) or word.endswith("/"):
+        return True
+    if any(mark in word for mark in NEVER_IN_A_BRANCH):
         return True
     folder = word.partition("/")[0]
     if folder in BRANCH_FOLDERS or folder in SOURCE_FOLDERS:
@@ -277,7 +281,7 @@ def is_path(word: str) -> bool:
 
 
 def removal_effect(argv: list[str], event: dict[str, Any]) -> str | None:
-    given = Arguments(argv[1:], "", False)
+    given = Arguments(argv[1:])
     paths = [path.rstrip("/") for path in given.operands + given.paths]
     if argv[0] == "find" and any(word in argv for word in ("-prune", "-not", "!", "-name")):
         paths = [".git"] if "-name .git -" in " ".join(argv) and "-prune" not in argv else []
@@ -344,12 +348,13 @@ def hidden_commands(commands: list[list[str]], certain: bool, line: str) -> list
 
 def behind_unknown_wrappers(commands: list[list[str]]) -> list[list[str]]:
     """Take the word `git` among a program's arguments for a command, as in `op run -- git …`."""
-    known = [argv[:2] for argv in commands]
+    known = {" ".join(argv[:2]) for argv in commands}
     found = []
     for argv in commands:
         if "git" in argv:
             at = argv.index("git")
-            if argv[at : at + 2] not in known and not any(w in RUN_NOTHING for w in argv[:at]):
+            is_known = " ".join(argv[at : at + 2]) in known
+            if not is_known and not any(word in RUN_NOTHING for word in argv[:at]):
                 found.append(argv[at:])
     return found
 

@@ -1,8 +1,8 @@
 """The hook of `mm:secrets`: replace credentials with [masked].
 
 It runs on the interpreter of `python:` hooks, which compiles each pattern anew for each event.
-So string methods do what they can, and no pattern has `\\w`, which is slow to compile, or a
-lookaround, which can backtrack.
+So a pattern is compiled only for a text that may match it. None has `\\w`, which is slow to
+compile, or a lookaround, which can backtrack.
 """
 
 # ruff: noqa: SIM905

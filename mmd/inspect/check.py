@@ -35,7 +35,7 @@ from mmd.session.budget import with_defaults
 from mmd.session.model_choice import FALLBACK_MODEL, choose_model
 
 MAX_AGENTS = 500
-"""Files that all ask each other have very many paths."""
+"""Agents that all ask each other would otherwise give a row for every order of asking."""
 
 _MAX_NAMED_FILES = 10
 _BEYOND_HOOKS = "its own tools are beyond mm's hooks; only preAsk and postAsk guard it"

@@ -1,4 +1,4 @@
-"""Put events before an agent's hooks and rules outside any session, in a scratch folder."""
+"""Run an agent's hooks and rules on events outside any session, in a scratch folder."""
 
 import asyncio
 import os
@@ -46,7 +46,7 @@ class Trial(Struct, frozen=True):
 class HookHarness(Struct, frozen=True):
     services: Services
     process_env: ProcessEnv
-    """The client's. The real `read` folders are in its directory."""
+    """The client's environment. The hooks' `read` folders are copied from its directory."""
     emit: Emit
 
     async def policy_for(self, agent: Agent) -> Policy:
@@ -161,7 +161,7 @@ class Scratch:
 
 
 class _Watcher(Supervisor):
-    """Does for a call what its tool would: finds its path, and checks each rewrite."""
+    """Stands in for the call's tool: resolves its path, and checks each rewrite."""
 
     def __init__(self, env: ProcessEnv, payload: Json) -> None:
         self._env = env

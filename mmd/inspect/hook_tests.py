@@ -40,7 +40,7 @@ async def run_tests(harness: HookHarness, agent: Agent) -> list[Json]:
 
 async def _try(harness: HookHarness, agent: Agent, policy: Policy, test: HookTest) -> Trial:
     if is_within(str(SHIPPED_GUARDS), test.origin.file):
-        # Nobody can edit these cases to agree with the rules that stand beside the guard.
+        # Users cannot edit these cases, so their own hooks and rules must not fail them.
         agent = _part_from(agent, test.origin.file)
         policy = Policy()
     agent = replace(agent, hooks=_on_event(agent.hooks, test.event))
@@ -69,11 +69,12 @@ def _bring_files(test: HookTest, folder: str) -> None:
     try:
         for name in test.copies:
             source = Path(test.origin.file).parent / name
+            target = _new_path(folder, name)
             if source.is_dir():
-                shutil.rmtree(target := _new_path(folder, name), ignore_errors=True)
+                shutil.rmtree(target, ignore_errors=True)
                 shutil.copytree(source, target, symlinks=True)
             else:
-                shutil.copy(source, _new_path(folder, name))
+                shutil.copy(source, target)
         for name, text in test.files.items():
             _new_path(folder, name).write_bytes(text.encode())
     except OSError as error:

@@ -90,7 +90,7 @@ async def _in_order(
 
 
 def _ruling_to_show(trial: Trial) -> Ruling:
-    """Put a failure before anything but a refusal, since a later hook's reply would hide it."""
+    """Show a hook's failure unless the event was refused. A later hook's reply would hide it."""
     if (failure := trial.failure) and not (trial.verdict.refusal or trial.ruling.outcome == "deny"):
         return Ruling("error", failure.guard.hook.name, failure.reason)
     return trial.ruling

@@ -60,7 +60,7 @@ class StrictPattern:
 
 
 def _separate_final_star(globs: list[str]) -> list[str]:
-    """Let the `*` of `git diff*` span more words. That of a path stays within its argument."""
+    """Let the `*` of `git diff*` span more words. A path's `*` stays within its argument."""
     last = globs[-1]
     is_path = _LOOKS_LIKE_A_PATH.search(last) or (len(globs) > 1 and globs[0] in _TAKE_ONLY_PATHS)
     return [*globs, "*"] if last.endswith("*") and not is_path else globs
@@ -158,7 +158,7 @@ class LoosePattern:
 
 
 def _may_be(word: Word, wanted: str) -> bool:
-    """A file glob is taken to give no option, and an unknown word to fit any pattern's glob."""
+    """Return whether a word could become `wanted`. A file glob is assumed to give no option."""
     if not word.unknown and wanted.startswith("-") and not word.text.startswith("-"):
         return False
     pattern = word.pattern or ""

@@ -34,23 +34,23 @@ INSIDE_SANDBOX = Grant("every command and file change inside the sandbox")
 
 
 class Permissions(Struct, frozen=True):
-    """All that bears on one agent's calls, its hooks aside."""
+    """What decides one agent's calls, apart from its hooks."""
 
     allow: RuleSet = NO_RULES
     ask: Sequence[RuleSet] = ()
     deny: Sequence[RuleSet] = ()
-    """Like `ask`: the agent's own, its callers' and the policy's."""
+    """`ask` and `deny` hold the agent's own rules, its callers' and the policy's."""
     yolo: bool = False
     top: bool = True
     """Whether it is a top agent. A callee asks even for a harmless `read`."""
     grants: Container[Grant] = ()
     """The yeses for the session, shared by the whole tree."""
     agent: str | None = None
-    """Its file. A yes for a call that no sandbox confines holds for this agent alone."""
+    """The agent's file. A yes for an unconfined call holds for this agent alone."""
 
 
 class HookSay(Struct, frozen=True):
-    """What the `preToolCall` hooks came to. Only `deny`, `ask` and `allow` count."""
+    """The outcome of the `preToolCall` hooks. Only `deny`, `ask` and `allow` count."""
 
     outcome: str = "pass"
     reason: str = ""
@@ -83,10 +83,10 @@ _SILENT = HookSay()
 
 
 def decide(call: Call, permissions: Permissions, hooks: HookSay = _SILENT) -> Decision:
-    """Decide a call as its `preToolCall` hooks left it. The first row that fits wins."""
+    """Decide a call that its `preToolCall` hooks have seen. The first check that applies wins."""
     if hooks.outcome == "deny":
         return Refuse(hooks.reason)
-    denied = _first_match(permissions.deny, call, denies=True) or _hidden(call, permissions)
+    denied = _first_match(permissions.deny, call, denies=True) or _edits_hidden(call, permissions)
     if denied and denied.certain:
         return Refuse(f"the deny rule {_describe(denied.rule)} matches it", denied.rule)
 
@@ -112,7 +112,7 @@ def _first_match(rule_sets: Iterable[RuleSet], call: Call, *, denies: bool) -> M
     return max(filter(None, matches), key=lambda match: match.certain, default=None)
 
 
-def _hidden(call: Call, permissions: Permissions) -> Match | None:
+def _edits_hidden(call: Call, permissions: Permissions) -> Match | None:
     """An `edit` tells what a file holds, so a `deny` on reading that path binds it too."""
     if call.tool != "edit":
         return None

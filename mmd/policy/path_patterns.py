@@ -46,7 +46,7 @@ class PathPattern:
         roots = _strict_roots(head, folders) if strict else _loose_roots(head, tail, folders)
         self._roots = list(dict.fromkeys(roots))
         self._prefixes = tuple(os.path.join(root, "") for root in self._roots)
-        self._globs = () if tail is None else _expand(tail, folders_too=not self._by_component)
+        self._globs = () if tail is None else _expand(tail, double_star=not self._by_component)
 
     def matches(self, path: str) -> bool:
         if not self._globs:
@@ -68,7 +68,6 @@ class PathPattern:
         )
 
 
-@lru_cache(maxsize=1024)
 def _split(pattern: str) -> tuple[str, str | None]:
     """Return the folders before the first wildcard, and the rest. `docs/` means `docs/*`."""
     if pattern.endswith("/") or pattern in (".", "..", "~"):
@@ -86,7 +85,7 @@ def _absolute(head: str, base: str, folders: Folders) -> str:
 
 
 def _strict_roots(head: str, folders: Folders) -> Iterator[str]:
-    """Resolve the links of the user's own making, but none that a command could have planted."""
+    """Resolve a folder's links, except those that a command could have planted."""
     writable = (folders.cwd, folders.project or folders.cwd, *folders.writable)
     resolved = "/"
     for name in _absolute(head, folders.cwd, folders).split("/")[1:]:
@@ -98,7 +97,7 @@ def _strict_roots(head: str, folders: Folders) -> Iterator[str]:
 
 
 def _loose_roots(head: str, tail: str | None, folders: Folders) -> Iterator[str]:
-    """Hold from the project's top too, so that starting in a subfolder lifts no rule."""
+    """Match from the project's top too, so that starting in a subfolder lifts no rule."""
     if not head and tail and tail.startswith("*") and "/" not in tail.removeprefix("**/"):
         yield "/"
         return
@@ -121,15 +120,15 @@ def _has_link(path: str, real_folder: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _expand(pattern: str, *, folders_too: bool) -> tuple[str, ...]:
-    """Return plain globs for `{a,b}`, and with `folders_too` for a `**/` that is no folder."""
+def _expand(pattern: str, *, double_star: bool) -> tuple[str, ...]:
+    """Expand `{a,b}` into plain globs. With `double_star`, expand `**/` into nothing and `*/`."""
     done: list[str] = []
     pending = [pattern]
     while pending and len(done) <= MAX_VARIANTS:
         text = pending.pop()
         if found := _ALTERNATIVES.search(text):
             choices = found[1].split(",")
-        elif folders_too and (found := re.search(r"(?<![^/])\*\*/", text)):
+        elif double_star and (found := re.search(r"(?<![^/])\*\*/", text)):
             choices = ["", "*/"]
         else:
             done.append(text)
@@ -139,7 +138,8 @@ def _expand(pattern: str, *, folders_too: bool) -> tuple[str, ...]:
 
 
 def is_too_varied(pattern: str) -> bool:
-    return len(_expand(pattern, folders_too=True)) > MAX_VARIANTS
+    """Return whether a pattern expands into more globs than mm will try."""
+    return len(_expand(pattern, double_star=True)) > MAX_VARIANTS
 
 
 def _leads_to(globs: list[str], names: list[str]) -> bool:

@@ -19,7 +19,7 @@ from mmd.policy.shell import ShellLine, ends_inside_quotes, read_line
 
 _CHANGING_TOOLS = ("edit", "write")
 _OPEN_START = re.compile(r"\*\S")
-"""`*--force*` means that text anywhere in a command, and not only a program of that name."""
+"""A pattern such as `*--force*` is also matched against a command's whole text."""
 
 P = TypeVar("P", StrictPattern, LoosePattern)
 
@@ -63,8 +63,8 @@ class RuleSet:
     def catches(self, call: Call, *, denies: bool = True, in_doubt: bool = False) -> Match | None:
         """Return the `deny` or `ask` rule that matches any part of the call, a certain one first.
 
-        A rule that `denies` reaches further: one on `edit` or `write` binds both tools, and any
-        may match a line that lacks its last quote.
+        With `denies`, a rule on `edit` or `write` binds both tools, and every `bash` rule may match
+        a line that lacks its last quote.
         With `in_doubt`, a run-time value may match though the line does not name the rule's words.
         """
         if not self.rules:

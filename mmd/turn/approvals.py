@@ -14,6 +14,9 @@ from mmd.session.client import Approval, ApprovalReply
 from mmd.session.context import RunContext
 from mmd.session.state import Session
 
+_GRANTED_MEANWHILE = ApprovalReply("once")
+"""The reply for a call that a yes for the session covered while it waited for its turn to ask."""
+
 
 class Declined(MmError):
     """The user said no, or could not be asked."""
@@ -81,9 +84,6 @@ async def _ask_about(
     if grant and reply.choice == "session":
         session.tree.grants.add(grant)
     return "user"
-
-
-_GRANTED_MEANWHILE = ApprovalReply("once")
 
 
 async def ask_user(

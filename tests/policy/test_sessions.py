@@ -47,9 +47,8 @@ def test_one_yes_covers_the_whole_tree_inside_the_sandbox(mm, model):
     assert use.must_ask("edit", path=agent, old="ask_agent", new="bash")
     offered = [[option["optionId"] for option in one["options"]] for one in use.approvals]
     assert offered == [["once", "session", "no"], *[["once", "no"]] * 3]
-    assert [one["_meta"]["mm"]["reach"] for one in use.approvals] == 2 * ["inside"] + 2 * [
-        "outside"
-    ]
+    reaches = [one["_meta"]["mm"]["reach"] for one in use.approvals]
+    assert reaches == ["inside", "inside", "outside", "outside"]
 
 
 def test_with_the_sandbox_off_a_yes_covers_what_it_says(mm, model):
