@@ -143,6 +143,7 @@ def _file_to_resume_with(stored: SessionRecord, named: str | None) -> str | None
 
 
 def real_folder(path: str) -> str:
+    """Return a folder's path with its links resolved."""
     if not (os.path.isabs(path) and os.path.isdir(path)):
         raise UsageError(f"the working directory must be an absolute path to a folder: {path}")
     try:

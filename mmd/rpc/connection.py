@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 import msgspec
 
@@ -11,13 +12,16 @@ from mmd.errors import MmError
 from mmd.jsonrpc import Handler, Peer
 from mmd.messages import Json
 from mmd.rpc import params, replies
-from mmd.rpc.methods import Method, handler
+from mmd.rpc.methods import Method, call
 from mmd.rpc.presenter import Presenter
 from mmd.session.client import Settings
 from mmd.session.tokens import is_in_a_tree
 
 _LAST_ANSWERS_SECONDS = 2
 """How long a client that has stopped sending still gets the answers that it asked for."""
+
+_FOR_ANY_CLIENT = ("_mm/hello", "_mm/status", "_mm/stop")
+"""Whatever its version, a client can greet the daemon, look at it and stop it."""
 
 _BUILD = contract.build()
 
@@ -53,9 +57,8 @@ class Connection:
 
     def offer(self, methods: Mapping[str, Method]) -> None:
         for name, method in methods.items():
-            # Whatever its version, a client can greet the daemon, look at it and stop it.
-            always = name in ("_mm/hello", "_mm/status", "_mm/stop")
-            self._handlers[name] = handler(method, (lambda: None) if always else self._require_fit)
+            precondition = None if name in _FOR_ANY_CLIENT else self._require_fit
+            self._handlers[name] = partial(call, method, precondition)
 
     @property
     def settings(self) -> Settings:

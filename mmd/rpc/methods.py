@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from mmclient import contract
 from mmd.errors import MmError, UnknownSession
-from mmd.jsonrpc import INVALID_PARAMS, Handler, RpcError
+from mmd.jsonrpc import INVALID_PARAMS, RpcError
 from mmd.messages import Json
 from mmd.sandbox import NoSandbox
 
@@ -42,19 +42,17 @@ def failure(message: str, data: Json) -> RpcError:
     return RpcError(code, message, data)
 
 
-def handler(method: Method, precondition: Callable[[], None]) -> Handler:
+async def call(method: Method, precondition: Callable[[], None] | None, params: Any) -> object:
+    """Run a method on its typed parameters, and turn its failure into JSON-RPC's."""
     params_type, run = method
-
-    async def handle(params: Any) -> object:
-        try:
+    try:
+        if precondition:
             precondition()
-            result = await run(msgspec.convert(params, params_type))
-        except UnknownSession as error:
-            raise RpcError(NOT_FOUND, str(error), {"status": error.status}) from error
-        except NoSandbox as error:
-            raise failure(str(error), {"status": error.status, "kind": "noSandbox"}) from error
-        except MmError as error:
-            raise failure(str(error), {"status": error.status}) from error
-        return {} if result is None else result
-
-    return handle
+        result = await run(msgspec.convert(params, params_type))
+    except UnknownSession as error:
+        raise RpcError(NOT_FOUND, str(error), {"status": error.status}) from error
+    except NoSandbox as error:
+        raise failure(str(error), {"status": error.status, "kind": "noSandbox"}) from error
+    except MmError as error:
+        raise failure(str(error), {"status": error.status}) from error
+    return {} if result is None else result

@@ -18,7 +18,8 @@ from mmd.events import (
     show_chain,
 )
 from mmd.host.commands import ASK_PREFIX, COMMANDS
-from mmd.messages import AssistantMessage, Entry, Json, ToolResult, UserMessage, excerpt
+from mmd.messages import AssistantMessage, Entry, Json, ToolCall, ToolResult, UserMessage, excerpt
+from mmd.models.history import parse_object
 from mmd.session.history import INTERRUPTED
 from mmd.tools.skills import Skill
 
@@ -62,12 +63,25 @@ def of_history(entries: Iterable[Entry]) -> Iterator[Json | None]:
                 yield _chunk("agent_message_chunk", entry.text) | apart
             for call in entry.calls:
                 open_calls[call.id] = f"stored-{number}-{call.id}"
-                view = CallView(excerpt(f"{call.name} {call.arguments}"))
-                yield of_event(CallStarted(open_calls[call.id], (), view, call.name))
+                yield of_event(CallStarted(open_calls[call.id], (), _stored_view(call), call.name))
         elif isinstance(entry, ToolResult):
             yield of_event(CallEnded(open_calls.pop(entry.call_id), entry.failed, entry.text))
     for call_id in open_calls.values():  # the daemon died in these
         yield of_event(CallEnded(call_id, True, INTERRUPTED))
+
+
+def _stored_view(call: ToolCall) -> CallView:
+    """Title a stored call much as its tool did when it ran."""
+    match call.name, parse_object(call.arguments):
+        case "bash", {"command": str(command)}:
+            return CallView(command, "execute")
+        case "read", {"path": str(path)}:
+            return CallView(f"read {path}", "read")
+        case "write" | "edit", {"path": str(path)}:
+            return CallView(f"{call.name} {path}", "edit")
+        case "ask_agent", {"agent": str(callee)}:
+            return CallView(f"ask {callee}", "think")
+    return CallView(excerpt(f"{call.name} {call.arguments}"))
 
 
 def commands_of(agent: Agent, skills: Iterable[Skill]) -> Json:

@@ -45,6 +45,7 @@ class Services:
 
     async def close(self) -> None:
         await asyncio.gather(
+            self.sandboxes.close(),
             self.undo.close(),
             self.telemetry.close(),
             self.peers.close(),

@@ -174,6 +174,9 @@ def test_sessions_are_listed_loaded_resumed_and_deleted(mm, model, edit):
         "tool_call_update",
         "agent_message_chunk",
     ]
+    assert [(c["title"], c["kind"]) for c in second.updates("tool_call")] == [
+        ("echo output", "execute")
+    ]
     second.run(second.agent.close_session(session))
 
     first.run(first.agent.resume_session(session_id=session, cwd=first.cwd))
