@@ -9,6 +9,7 @@ Json = dict[str, Any]
 TurnOutcome = Literal["ok", "failed", "refused", "cancelled", "interrupted"]
 
 _EXCERPT_CHARACTERS = 200
+_ATTACHMENT = '<attachment uri="'
 
 
 class ToolSpec(Struct, frozen=True):
@@ -148,6 +149,15 @@ class Usage(Struct, frozen=True, rename="camel"):
 def excerpt(text: str) -> str:
     """Return the start of a text, on one line."""
     return " ".join(text[: _EXCERPT_CHARACTERS * 2].split())[:_EXCERPT_CHARACTERS]
+
+
+def attachment(uri: str | None, text: str) -> str:
+    return f'{_ATTACHMENT}{uri}">\n{text}\n</attachment>'
+
+
+def title_of(question: str) -> str:
+    """Return the start of a question, without the files that are attached to it."""
+    return excerpt(question.partition(f"\n\n{_ATTACHMENT}")[0])
 
 
 def join(*paragraphs: str | None) -> str:

@@ -82,7 +82,7 @@ class EncodedHistory:
         known = len(self._messages)
         if list(messages[:known]) != self._messages:  # by identity, mostly
             return False
-        return len(messages) == known or _starts_round(messages[known])
+        return known in (0, len(messages)) or _starts_round(messages[known])
 
     def _go_back(self, position: _Position) -> None:
         del self._messages[position.messages :], self._encoded[position.encoded :]

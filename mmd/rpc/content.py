@@ -12,7 +12,7 @@ from mmd.config.rules_in_force import RulesInForce
 from mmd.errors import ToolError, UsageError
 from mmd.host.jobs import Prompt
 from mmd.images import load_image, looks_like_image
-from mmd.messages import Image, join
+from mmd.messages import Image, attachment, join
 from mmd.tools import disk
 from mmd.tools.base import Editor
 from mmd.tools.text import decode
@@ -55,7 +55,7 @@ async def read_prompt(
             images.append(content)
             size += len(content.data)
         elif content is not None:
-            attachments.append(f'<attachment uri="{uri}">\n{content}\n</attachment>')
+            attachments.append(attachment(uri, content))
             size += len(content)
         if size > MAX_MESSAGE_BYTES:
             raise UsageError(f"the attachments are over {MAX_MESSAGE_BYTES >> 20} MiB in all")

@@ -12,7 +12,7 @@ from mmd.config.values import Agent, McpServer, ModelChoice, Policy, Team
 from mmd.errors import MmError
 from mmd.events import Chain, Notice, show_chain
 from mmd.hooks.chain import Guard, Owner, guards_in_force
-from mmd.messages import ToolSpec, estimate_tokens, excerpt
+from mmd.messages import ToolSpec, estimate_tokens, title_of
 from mmd.models.endpoint import key_variables
 from mmd.policy.decision import Grant
 from mmd.processes import ProcessEnv, Scope
@@ -234,7 +234,7 @@ class Session:
 
     def set_title(self, question: str) -> None:
         """Name the session after its first question."""
-        self.record.title = self.record.title or excerpt(question) or "…"
+        self.record.title = self.record.title or title_of(question) or "…"
         self.journal.save_session(self.record)
 
     def notify(self, text: str) -> None:

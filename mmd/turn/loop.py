@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from mmd.errors import CutOff, Halted, ModelError, Refused
 from mmd.events import Steered, Text
-from mmd.messages import Image, ToolResult, UserMessage, join
+from mmd.messages import Image, ToolResult, UserMessage, join, title_of
 from mmd.models.base import Reply
 from mmd.session.context import RunContext
 from mmd.session.hooks import raise_if_refused, run_hooks
@@ -31,7 +31,7 @@ async def answer(context: RunContext, asked: Question) -> str:
     """Request replies and run their calls, until the model gives an answer that stands."""
     history = context.session.history
     question = await filter_question(context, asked)
-    context.describe_span(question.text)
+    context.describe_span(title_of(question.text))
     context.session.tracer.annotate(context.span, input=question.text)
     prefix = await request_prefix(context)
     check, repeats = FinalAnswerCheck(context), RepeatedFailures()

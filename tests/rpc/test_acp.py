@@ -223,6 +223,8 @@ def test_hooks_see_attached_files(mm, model, edit):
     (seen,) = mm.hook_inputs("guard")
     assert all(text in seen["prompt"] for text in ("embedded", "on disk", "in a buffer"))
     assert model.requests[0].last == seen["prompt"]
+    (listed,) = editor.run(editor.agent.list_sessions()).sessions
+    assert listed.title == f"Compare file:///selection {saved.as_uri()} {unsaved.as_uri()}"
 
 
 @one_way
