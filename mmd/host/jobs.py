@@ -37,7 +37,8 @@ async def take_prompt(
     if name in commands.COMMANDS and token is None:
         return await commands.run(context, name, argument)
     if name and token is None:
-        skills = await load_user_skills(context.session.agent, context.session.process_env)
+        session = context.session
+        skills = await load_user_skills(session.agent, session.process_env, session.rules)
         if name in skills:
             prompt = replace(prompt, text=await skills[name].prompt(argument))
     if token and token.holder != "callee":  # the relay to a callee is counted already

@@ -119,7 +119,7 @@ async def _prepare(session: Session, agent: Agent, policy: Policy) -> None:
 
 async def _list_skills(session: Session) -> None:
     if session.is_top and session.tree.client.streams:
-        session.skills = await load_user_skills(session.agent, session.process_env)
+        session.skills = await load_user_skills(session.agent, session.process_env, session.rules)
 
 
 def _load_remembered(session: Session) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 
+from mmd.config.rules_in_force import RulesInForce
 from mmd.errors import ToolError
 from mmd.paths import is_within
 from mmd.tools import disk
@@ -21,7 +22,7 @@ def printable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def resolve_markdown(path: str, project_root: str) -> str:
+def resolve_markdown(path: str, project_root: str, rules: RulesInForce) -> str:
     """Return where `path` leads. Raises `ToolError` if that file must not go to a model.
 
     A repository, or a command that ran in it, can leave a link to any of the user's files.
@@ -34,6 +35,8 @@ def resolve_markdown(path: str, project_root: str) -> str:
     leaves_project = is_within(project_root, path) and not is_within(project_root, target)
     if leaves_project and os.path.basename(target) not in (*GUIDE_NAMES, SKILL_FILE):
         raise ToolError("it is a link to a file of another name outside the project")
+    if target != path and rules.refusal_to_read(target):
+        raise ToolError("it is a link to a file that a `deny` rule forbids reading")
     return target
 
 

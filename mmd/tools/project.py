@@ -58,21 +58,23 @@ async def load_project(
     def read() -> Project:
         problems: list[str] = []
         paragraphs = [_read_guide(path, folders[0], rules, problems.append) for path in guides]
-        skills = find_skills(sources, folders[0], problems.append)
+        skills = find_skills(sources, folders[0], rules, problems.append)
         instructions = join(*paragraphs, _list_skills(skills, env.cwd))
         return Project(covered, instructions, skills, _as_notices(problems))
 
     return await asyncio.to_thread(read)
 
 
-async def load_user_skills(agent: Agent, env: ProcessEnv) -> Mapping[str, Skill]:
+async def load_user_skills(
+    agent: Agent, env: ProcessEnv, rules: RulesInForce
+) -> Mapping[str, Skill]:
     """Return the skills of a top agent that `/NAME` runs. `load_project` reports faulty ones."""
     folders = _down_from_the_repository(env.cwd)
     covered = folders if _has_context(agent, is_top=True) else ()
     sources = _skill_sources(agent, config_dir(env.env), covered)
     if not sources:
         return {}
-    skills = await asyncio.to_thread(find_skills, sources, folders[0], lambda _: None)
+    skills = await asyncio.to_thread(find_skills, sources, folders[0], rules, lambda _: None)
     return {name: skill for name, skill in skills.items() if skill.for_user}
 
 
@@ -143,11 +145,9 @@ def _read_guide(
 ) -> str:
     """Return a guide under a heading. A `strict` one may not be a link out of the project."""
     try:
-        target = resolve_markdown(path, root)
+        target = resolve_markdown(path, root, rules)
         if strict and not is_within(root, target):
             raise ToolError("it is a link to a file outside the project")
-        if os.path.islink(path) and rules.refusal_to_read(target):  # a command may have made it
-            raise ToolError("it is a link to a file that a `deny` rule forbids reading")
         text = read_markdown(target, warn).strip()
         check_length(text)
     except ToolError as error:

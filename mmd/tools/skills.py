@@ -10,6 +10,7 @@ from functools import lru_cache
 from msgspec import Struct
 from ruamel.yaml import YAML
 
+from mmd.config.rules_in_force import RulesInForce
 from mmd.errors import ToolError, UsageError
 from mmd.messages import join
 from mmd.tools.markdown import (
@@ -75,7 +76,9 @@ class Skill(Struct, frozen=True):
         )
 
 
-def find_skills(sources: Iterable[str], project_root: str, warn: Warn) -> dict[str, Skill]:
+def find_skills(
+    sources: Iterable[str], project_root: str, rules: RulesInForce, warn: Warn
+) -> dict[str, Skill]:
     """Load each source, a skill or a folder of skills. The first skill of a name wins."""
     skills: dict[str, Skill] = {}
     for count, folder in enumerate(_skill_folders(sources, warn)):
@@ -83,7 +86,7 @@ def find_skills(sources: Iterable[str], project_root: str, warn: Warn) -> dict[s
             warn(f"only the first {MAX_SKILLS} skills are used")
             break
         try:
-            skill = _load_skill(folder, project_root, warn)
+            skill = _load_skill(folder, project_root, rules, warn)
         except ToolError as error:
             warn(f"the skill {os.path.join(folder, SKILL_FILE)} is left out: {error}")
         else:
@@ -106,8 +109,8 @@ def _skill_folders(sources: Iterable[str], warn: Warn) -> Iterator[str]:
                 warn(f"the skill {misnamed} is left out: its file must be named {SKILL_FILE}")
 
 
-def _load_skill(folder: str, project_root: str, warn: Warn) -> Skill:
-    target = resolve_markdown(os.path.join(folder, SKILL_FILE), project_root)
+def _load_skill(folder: str, project_root: str, rules: RulesInForce, warn: Warn) -> Skill:
+    target = resolve_markdown(os.path.join(folder, SKILL_FILE), project_root, rules)
     header = parse_header(read_markdown(target, warn)[:MAX_HEADER_CHARACTERS])
     name = header.name or os.path.basename(folder)
     return Skill(

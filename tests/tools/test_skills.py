@@ -125,6 +125,16 @@ def test_a_guide_cannot_be_a_link_to_a_file_under_a_deny_rule(mm, model):
     assert use.notices.count("a `deny` rule forbids") == 2
 
 
+def test_a_skill_cannot_be_a_link_to_a_file_under_a_deny_rule(mm, model):
+    notes = mm.write("customers/notes.md", "---\ndescription: sesame\n---\nsesame")
+    (mm.cwd / ".claude/skills/notes").mkdir(parents=True)
+    (mm.cwd / ".claude/skills/notes/SKILL.md").symlink_to(notes)
+    model.say("fine")
+    done = mm.run(mm.agent(deny=["read(customers/*)"]), "-p", "/notes", status=0)
+    assert "sesame" not in model.requests[-1].text
+    assert "a `deny` rule forbids" in done.stderr
+
+
 def test_claude_md_is_read_where_there_is_no_agents_md(mm, model):
     mm.write(".git/HEAD", "")
     mm.write("AGENTS.md", "For every agent.")
