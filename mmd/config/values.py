@@ -176,8 +176,13 @@ class Limits(Struct, frozen=True):
 
     def within(self, ceiling: "Limits") -> "Limits":
         """Return the lower value of each limit."""
-        pairs = zip(structs.astuple(self), structs.astuple(ceiling), strict=True)
-        return Limits(*(min((n for n in pair if n is not None), default=None) for pair in pairs))
+        return Limits(*map(_lower, structs.astuple(self), structs.astuple(ceiling)))
+
+
+def _lower(limit: Any, ceiling: Any) -> Any:
+    if limit is None or ceiling is None:
+        return ceiling if limit is None else limit
+    return min(limit, ceiling)
 
 
 DEFAULT_LIMITS = Limits(steps=100, depth=3, relays=50)

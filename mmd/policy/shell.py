@@ -1,7 +1,7 @@
 """What a shell line runs: a wide reading for `deny`, `ask` and hooks, a strict one for `allow`."""
 
 import re
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
@@ -25,7 +25,7 @@ _FILE_NAME = re.compile(r"/([\w.+-]+)$")
 Words = tuple[Word, ...]
 
 
-class ShellLine(Struct, frozen=True):
+class ShellLine(Struct, frozen=True, dict=True):
     text: str
     commands: tuple[Words, ...]
     """Every command, wrappers and wrapped alike. A program is named without its folder."""
@@ -37,7 +37,7 @@ class ShellLine(Struct, frozen=True):
     plain: tuple[tuple[str, ...], ...] | None
     """Each command as written, if the line only runs commands with literal arguments."""
 
-    @property
+    @cached_property
     def argvs(self) -> list[list[str]]:
         """The commands as hooks get them. An expansion stays as it was written."""
         argvs = ([word.text for word in words if word is not ANYTHING] for words in self.commands)
