@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 from mmclient import contract
 from mmd.config import hook_entries
@@ -23,8 +23,15 @@ def policy_paths(env: Mapping[str, str]) -> tuple[str, ...]:
 
     The default config folder always counts, so that a variable that moves it lifts no policy.
     """
-    folders = (contract.config_dir({"HOME": env.get("HOME", "")}), contract.config_dir(env))
-    users = (os.path.join(folder, "policy.yaml") for folder in folders)
+    return _paths_for(env.get("HOME", ""), env.get("XDG_CONFIG_HOME", ""), env.get("MM_HOME", ""))
+
+
+@lru_cache  # every new session asks
+def _paths_for(home: str, config_home: str, mm_home: str) -> tuple[str, ...]:
+    moved = {"HOME": home, "XDG_CONFIG_HOME": config_home, "MM_HOME": mm_home}
+    users = (
+        os.path.join(contract.config_dir(env), "policy.yaml") for env in ({"HOME": home}, moved)
+    )
     return (*dict.fromkeys(users), MACHINE_POLICY)
 
 
