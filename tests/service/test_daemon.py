@@ -17,6 +17,7 @@ from mmclient import contract
 from mmd.service.logs import MAX_LOG_BYTES
 from mmd.service.serving import MAX_CONNECTIONS
 from tests.support import ROOT, Held, call, is_running, wait_until
+from tests.support.tool_user import ToolUser
 from tests.support.waiting import open_files, processes_in
 
 
@@ -103,10 +104,12 @@ def test_a_probe_of_the_lock_is_not_taken_for_a_daemon(mm):
 
 def test_its_files_are_private_whatever_the_umask(mm, model):
     mm.env["MM_HOME"] = str(home := mm.root / "new")
-    model.say("Hello.")
-    mm.run(mm.agent(), "-p", "Hi.", umask=0, status=0)
+    mm.ctl("start", umask=0, status=0)
+    use = ToolUser(mm, model, mm.agent(yolo=True), umask=0)
+    assert use("bash", command="umask") == "0000\n"
     assert stat.S_IMODE(mm.socket.stat().st_mode) == 0o600
-    assert [path for path in (home, *home.rglob("*")) if path.stat().st_mode & 0o077] == []
+    paths = [path for path in (home, *home.rglob("*")) if not path.is_symlink()]
+    assert [path for path in paths if path.stat().st_mode & 0o077] == []
 
 
 def test_a_folder_that_others_can_write_is_refused(mm):
