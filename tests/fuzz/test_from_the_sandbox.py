@@ -10,6 +10,7 @@ import os
 import random
 import shutil
 import socket
+import sys
 from contextlib import closing, suppress
 
 import pytest
@@ -18,7 +19,7 @@ import uvloop
 from mmclient.contract import TOKEN_VARIABLE
 from mmd.errors import ProcessError
 from mmd.processes import ProcessEnv, describe_exit
-from mmd.sandbox.box import SPAWNER_LINKS, Box
+from mmd.sandbox.box import Box
 from mmd.sandbox.toolchains import SYSTEM_FOLDERS, installation
 from mmd.sandbox.view import OWN_FOLDER, READ, Mount, View
 from tests.fuzz.targets import TARGETS
@@ -75,7 +76,7 @@ for packet, names in ast.literal_eval(open("/dev/mm/packets").read()):
 def test_a_spawner_that_says_anything(tmp_path):
     """Its command and its request for a socket always end, and no descriptor is left open."""
     rng = random.Random(13)
-    (tmp_path / "init").symlink_to(SPAWNER_LINKS["init"])
+    (tmp_path / "init").symlink_to(os.path.realpath(sys.executable))
     (tmp_path / "spawner").write_text(FALSE_SPAWNER)
     view = View(dict.fromkeys([*SYSTEM_FOLDERS, *map(os.path.realpath, installation())], READ))
     view[OWN_FOLDER] = Mount("copy", str(tmp_path))
@@ -84,7 +85,7 @@ def test_a_spawner_that_says_anything(tmp_path):
 
     def packet():
         status = rng.choice([0, 1, -9, -999, 999])
-        verb = rng.choice([b"exited", b"socket"])
+        verb = rng.choice([b"exited", b"left", b"socket"])
         whole = b"%s %d %d %d" % (verb, rng.randrange(4), status, rng.randrange(3))
         names = rng.choices(["tcp", "tcp", "udp", "own", "pipe"], k=rng.choice([0, 1, 1, 3]))
         return whole if rng.randrange(8) else damaged(rng, whole), names

@@ -24,7 +24,9 @@ def start_with(mm, constants):
     """Start the real daemon with other values for constants, named as in `tools.mcp.pool.X`."""
     lines = [f"import mmd.{n.rpartition('.')[0]}; mmd.{n} = {v!r}" for n, v in constants.items()]
     program = "\n".join([*lines, "import mmd.main; mmd.main.main()"])
-    mm.spawn(sys.executable, "-c", program, stderr=None)
+    (mm.home / "state").mkdir(0o700, exist_ok=True)
+    with (mm.home / "state/mmd.log").open("a") as log:
+        mm.spawn(sys.executable, "-c", program, stderr=log)
     wait_until(mm.listens)
 
 

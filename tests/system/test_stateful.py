@@ -25,6 +25,7 @@ from hypothesis.stateful import (
 )
 
 from tests.support import mishaps, wait_until
+from tests.support.bounds import start_with
 from tests.support.plans import COMMANDS, Performer, Plan, plans
 from tests.support.waiting import children, processes_in
 
@@ -217,6 +218,7 @@ class Users(RuleBasedStateMachine):
 
 @pytest.mark.timeout(EXAMPLES * 10)
 def test_interrupted_work_leaves_nothing_broken(mm, model, request):
+    start_with(mm, {"sandbox.parking.PARKED_SECONDS": 0.1})
     performer = Performer()
     model.always(performer)
     write_agents(mm, model)
