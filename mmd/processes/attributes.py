@@ -50,7 +50,7 @@ class ProcessAttributes(Struct, frozen=True, rename="camel"):
 
     @property
     def is_within_daemon_limits(self) -> bool:
-        """Whether a child of the daemon can have this much: it can only give rights up."""
+        """Whether the daemon can give a child these. It cannot raise its own limits or priority."""
         own = daemon_attributes()
         return own.nice <= max(self.nice, 0) and all(
             _needed(limit) <= own.limits[limit.resource].hard

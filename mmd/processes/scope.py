@@ -192,3 +192,22 @@ class Scope:
         if self._mark:
             tell_reaper(f"! {self._mark}")
             self._mark = None
+
+
+class ChildScope(Scope):
+    """Starts its children through another scope, and ends only its own."""
+
+    def __init__(self, parent: Scope, adapt: Callable[[ProcessEnv], ProcessEnv]) -> None:
+        super().__init__()
+        self._parent = parent
+        self._adapt = adapt
+        self._children: list[Child] = []
+
+    def _start(self, spawn: Spawn) -> Child:
+        child = self._parent._start(spawn._replace(process_env=self._adapt(spawn.process_env)))
+        self._children.append(child)
+        return child
+
+    def close(self) -> None:
+        while self._children:
+            self._children.pop().kill()

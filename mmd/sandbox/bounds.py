@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from mmd.errors import ConfigError
 from mmd.paths import is_within
 from mmd.policy.rule import Rule
 from mmd.policy.secrets import is_secret_name
+from mmd.sandbox.git.repository import Repository
 from mmd.sandbox.project import Project
 from mmd.sandbox.safe_files import exists, is_within_any, resolve_all
 
@@ -28,7 +29,7 @@ class Bounds(Struct, frozen=True, dict=True):
     publish: tuple[int, ...] = ()
     outside: tuple[Rule, ...] = ()
     links: tuple[tuple[str, str], ...] = ()
-    """Those on the way to `write` and `read`, so that the paths work as they were written."""
+    """The links that lead to `write` and `read`. A box has them too, so those paths work there."""
     policies: tuple[SandboxSettings, ...] = ()
     callers: tuple[SandboxSettings, ...] = ()
     own: SandboxSettings | None = None
@@ -36,6 +37,14 @@ class Bounds(Struct, frozen=True, dict=True):
     @property
     def ceilings(self) -> tuple[SandboxSettings, ...]:
         return (*self.policies, *self.callers)
+
+    @property
+    def root(self) -> str | None:
+        return self.project.root if self.project else None
+
+    @property
+    def repository(self) -> Repository | None:
+        return self.project.repository if self.project else None
 
     @cached_property
     def project_folders(self) -> tuple[str, ...]:
@@ -47,7 +56,7 @@ class Bounds(Struct, frozen=True, dict=True):
 
     @cached_property
     def untrusted(self) -> tuple[str, ...]:
-        """Return the folders that some agent's commands can change, even if this one's can't."""
+        """The folders that some agent's commands can change, even if this one's can't."""
         return (*self.project_folders, *self.write)
 
 
@@ -59,9 +68,17 @@ def under_policy(
     project: Project | None, home: str, cwd: str, policies: Sequence[SandboxSettings]
 ) -> Bounds:
     """Return the bounds of a top agent that has no `sandbox` key."""
+    if not policies:
+        return _default(project, home)
     bounds = Bounds(project, home, read_only=any(policy.read_only for policy in policies))
     resolved = (_with_real_paths(policy, bounds, cwd, lambda _: None)[0] for policy in policies)
     return replace(bounds, policies=tuple(resolved))
+
+
+@lru_cache
+def _default(project: Project | None, home: str) -> Bounds:
+    """Sessions share these, and so what their properties have worked out."""
+    return Bounds(project, home)
 
 
 def narrow(
@@ -124,7 +141,7 @@ def _overlap(paths: Sequence[str], ceiling: Sequence[str]) -> Iterator[str]:
 
 
 def _require_paths(settings: SandboxSettings, bounds: Bounds, cwd: str) -> None:
-    """A file to uncover need not be there yet. Any other missing path is likely a slip."""
+    """Raise `ConfigError` for a missing path. A project file in `read` may be created later."""
     for key, paths in (("write", settings.write), ("read", settings.read)):
         for written in paths or ():
             path = os.path.normpath(absolute(written, cwd, bounds.home))

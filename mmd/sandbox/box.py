@@ -1,4 +1,4 @@
-"""A running box, and the daemon's side of the talk with its spawner."""
+"""A running box: the daemon's side of the protocol that `spawner` describes."""
 
 import asyncio
 import importlib.util
@@ -89,8 +89,9 @@ class Box(Scope):
         self._spare: Shell | None = None
         """A shell that waits for the next line, since bash starts slower than most lines run."""
         self._wanted: dict[int, asyncio.Future[int | None]] = {}
+        """The requests for sockets that have no answer yet."""
         self._described: tuple[Sequence[str], ProcessEnv, bytes] = (), env, b""
-        """The latest command. Each shell starts as the one before did."""
+        """The latest command and its encoding, which the next shell most likely shares."""
         self._stderr = Tail()
         self._outside = Scope()
         self._spawner: int | None = None
@@ -325,25 +326,6 @@ class BoxChild(Child):
     def _insist(self) -> None:
         if self.alive:
             self._box.close()
-
-
-class ChildScope(Scope):
-    """Starts its children through another scope, and ends only its own."""
-
-    def __init__(self, parent: Scope, adapt: Callable[[ProcessEnv], ProcessEnv]) -> None:
-        super().__init__()
-        self._parent = parent
-        self._adapt = adapt
-        self._children: list[Child] = []
-
-    def _start(self, spawn: Spawn) -> Child:
-        child = self._parent._start(spawn._replace(process_env=self._adapt(spawn.process_env)))
-        self._children.append(child)
-        return child
-
-    def close(self) -> None:
-        while self._children:
-            self._children.pop().kill()
 
 
 async def listen_inside(box: Box, host: str, port: int) -> socket.socket:

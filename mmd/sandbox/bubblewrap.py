@@ -37,7 +37,8 @@ def start(
     rules = _memory_file(seccomp.build_filter(os.uname().machine))
     # In a file, since `pkill -f` outside should not match the paths of every sandbox.
     options = [*_ISOLATION, "--seccomp", str(rules), *mount_options(view)]
-    options += [] if info is None else ["--info-fd", str(info)]
+    if info is not None:
+        options += ["--info-fd", str(info)]
     arguments = _memory_file(os.fsencode("\0".join(options) + "\0"))
     try:
         return scope.spawn(
@@ -53,7 +54,7 @@ def start(
 
 
 def make_mount_points(view: View) -> None:
-    """Create those in private folders. Before 0.12, bubblewrap would follow a command's links."""
+    """Create the mount points in private folders, where bubblewrap before 0.12 follows links."""
     for path, mount in view.in_order():
         folder, around = view.above(path)
         if around.kind != "private":
@@ -80,7 +81,7 @@ def mount_options(view: View) -> list[str]:
         options += _mount(view, path, mount, pins)
     closed = [path for path, mount in mounts if mount.kind in ("hidden", "empty")]
     closed += ["/dev"] if "/" in view else ["/dev", "/"]
-    if os.geteuid() == 0:  # whose files these are, so that it could change their modes
+    if os.geteuid() == 0:  # root owns the files there, and could change their modes
         closed.append("/proc")
     for path in closed:
         options += ["--remount-ro", path]

@@ -1,17 +1,16 @@
-"""One set of bounds at work: its box, its network, and what there is to tell about them."""
+"""Runs commands within one set of bounds, and reports what the sandbox did to them."""
 
 import asyncio
 import os
 import re
-import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, suppress
 
+from mmclient import platform
 from mmd.errors import ProcessError
-from mmd.paths import is_within
-from mmd.processes import Child, Scope
-from mmd.sandbox.box import Box, ChildScope
+from mmd.processes import Child, ChildScope, Scope
+from mmd.sandbox.box import Box
 from mmd.sandbox.files import Locator
 from mmd.sandbox.hosts import Network
 from mmd.sandbox.keeper import BoxKeeper, Serve
@@ -56,7 +55,9 @@ class Confinement:
         self._told: set[Note] = set()
         """The notes that the user has seen during this question."""
         self._questions = 0
+        """How many are under way: the top agent's, and those of callees within it."""
         self._first_command_ns: int | None = None
+        """When this question ran its first command."""
 
     @property
     def keeper(self) -> BoxKeeper:
@@ -99,11 +100,11 @@ class Confinement:
         self._questions += 1
         timer = warm and asyncio.get_running_loop().call_later(WARM_AFTER_SECONDS, self._warm)
         try:
-            try:
-                yield
-            except (Exception, asyncio.CancelledError):
-                await self._review()
-                raise
+            yield
+        except (Exception, asyncio.CancelledError):  # `GeneratorExit` allows no `await`
+            await self._review()
+            raise
+        else:
             await self._review()
         finally:
             self._questions -= 1
@@ -117,7 +118,7 @@ class Confinement:
         try:
             box = await self.keeper.ready()
             self._parking.unused.discard(self.keeper)
-            self._first_command_ns = self._first_command_ns or time.time_ns()
+            self._first_command_ns = self._first_command_ns or platform.file_time_ns()
             result = await self._run_in(box, command)
             if _MAY_MAKE_A_REPOSITORY.search(command.line):
                 await self._search_again()
@@ -149,7 +150,7 @@ class Confinement:
                 command.later(chunk)
 
         try:
-            with self._planner.activity.command():
+            with self._planner.command_times.command():
                 env = keeper.env_inside(command.env)
                 shell = box.start_shell(env, command.script, command.stdout)
                 status = await shell.wait(keep, keep_later)
@@ -164,9 +165,12 @@ class Confinement:
         return status, box.alive and shell.child.left_output_open
 
     def _explain(self, line: str, output: str, failed: bool, view: View, cwd: str) -> None:
-        for note in about_hosts(self.network.take_attempts()):
-            self._tell(note)
+        self._tell_of_hosts()
         for note in Diagnosis(self._planner, self._locator, view, cwd).notes(line, output, failed):
+            self._tell(note)
+
+    def _tell_of_hosts(self) -> None:
+        for note in about_hosts(self.network.take_attempts()):
             self._tell(note)
 
     def _tell(self, note: Note) -> None:
@@ -196,14 +200,17 @@ class Confinement:
         if since is None:
             return
         await self._search_again()
-        for note in about_hosts(self.network.take_attempts()):
-            self._tell(note)
+        self._tell_of_hosts()
+        self._name_files_left_at_home(since)
+
+    def _name_files_left_at_home(self, since_ns: int) -> None:
         home = self._planner.scratch.folders.home
         view = self._planner.base_view()
-        left = sorted(_left_in(home, home_inside(self._planner.bounds.home), "", view, since))
+        left = sorted(_left_in(home, home_inside(self._planner.bounds.home), "", view, since_ns))
         if left:
             names = [f"~{shown(path)}" for path in left[:_MAX_NAMED_FILES]]
-            names += [f"and {len(left) - len(names)} more"] * (len(left) > len(names))
+            if len(left) > len(names):
+                names.append(f"and {len(left) - len(names)} more")
             self._notify(
                 f"sandbox: commands left {', '.join(names)} in their private home, "
                 f"not in yours; it is {shown(home)}"
@@ -222,7 +229,7 @@ def _left_in(source: str, home: str, folder: str, view: View, since_ns: int) -> 
                 or home + path in view
             ):
                 continue
-            if is_folder and any(is_within(home + path, mounted) for mounted in view):
+            if is_folder and view.leads_to_mount(home + path):
                 yield from _left_in(source, home, path, view, since_ns)
-            elif entry.stat(follow_symlinks=False).st_ctime_ns >= since_ns - 10_000_000:
-                yield path + "/" * is_folder
+            elif entry.stat(follow_symlinks=False).st_ctime_ns >= since_ns:
+                yield f"{path}/" if is_folder else path

@@ -49,11 +49,12 @@ def bounds_rows(bounds: Bounds, env: Mapping[str, str]) -> Rows:
     """Return the bounds as the `sandbox` keys set them."""
     if bounds.project is None:
         return []
+    root = bounds.project.root
     always: list[str] = []
     with suppress(MmError):
-        always = load_always(env).get(bounds.project.root, [])
+        always = load_always(env).get(root, [])
     rows = [
-        ("project", [bounds.project.root + " (read-only)" * bounds.read_only]),
+        ("project", [f"{root} (read-only)" if bounds.read_only else root]),
         ("write", list(bounds.writable)),
         ("read", list(bounds.read)),
         ("network", [*bounds.network, *(f"{host} (always)" for host in always)]),

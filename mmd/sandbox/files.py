@@ -38,7 +38,7 @@ class Locator:
         self._confined = confined and planner.bounds.project is not None
 
     def locate(self, written: str, cwd: str, *, change: bool) -> Location:
-        """Raise `ToolError` for what is no path."""
+        """Find where a path leads, to read or to change it. Raise `ToolError` if it is no path."""
         if not written or "\0" in written or len(written) > MAX_PATH_CHARACTERS:
             raise ToolError("`path` is not the name of a file")
         named = absolute(written, cwd, self._bounds.home)
@@ -97,7 +97,7 @@ class Locator:
         bounds = self._bounds
         if is_within_any(bounds.project_folders, path):
             is_writable = not bounds.read_only or self._is_granted_in_project(path)
-            return not self._is_daemons(path) and (is_writable or not change)
+            return not self._belongs_to_mm(path) and (is_writable or not change)
         if not self._confined:
             return False
         folder, mount = self._planner.base_view().at(path)
@@ -112,13 +112,16 @@ class Locator:
         granted = (each for each in self._bounds.write if each not in folders)
         return is_within_any((each for each in granted if is_within_any(folders, each)), path)
 
-    def _is_daemons(self, path: str) -> bool:
+    def _belongs_to_mm(self, path: str) -> bool:
         own = map(os.path.realpath, daemon_paths(self._planner.env.env))
         in_project = (each for each in own if is_within_any(self._bounds.project_folders, each))
         return is_within_any(in_project, path)
 
     def _source(self, path: str, creating: str | None) -> str:
-        """Return where a path is kept: in a private folder, or else under its own name."""
+        """Return where a path is kept: in a private folder, or else under its own name.
+
+        `creating` is the file that the call would write, if it writes.
+        """
         if not self._confined or any(
             is_within(folder, path) or is_within(path, folder) for folder in self._bounds.untrusted
         ):
@@ -140,13 +143,13 @@ class Locator:
     def _is_in_private_tmp(self, source: str, rest: str, creating: str | None) -> bool:
         """Prefer the private /tmp. What only the real one has can be reached with approval."""
         top = "/" + rest.split("/")[1]
-        if any(is_within(TMP + top, path) for path in self._planner.base_view()):
+        if self._planner.base_view().leads_to_mount(TMP + top):
             return os.path.isfile(source + rest)
         return exists(source + top) or not exists(TMP + top) or creating == TMP + top
 
 
 def _is_in_private_home(source: str, home: str, rest: str) -> bool:
-    """`~` means the user's own home, except for what commands made in theirs."""
+    """`~` means the real home, unless the path leads to something that only the private one has."""
     while rest and not exists(source + rest):
         rest = rest.rpartition("/")[0]
     return bool(rest) and not exists(home + rest)

@@ -44,7 +44,7 @@ def load_always(env: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 class Network:
-    """Outlives the sandbox's boxes, as a person's answers do."""
+    """Serves one box after another, and remembers the user's answers between them."""
 
     def __init__(
         self, bounds: Bounds, env: Mapping[str, str], notify: Callable[[str], None]

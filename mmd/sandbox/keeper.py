@@ -70,7 +70,7 @@ class BoxKeeper:
         self._layout: Layout | None = None
         self._planned_version = -1
         """The layout's `Protected.version`, or -1 once the project must be searched again."""
-        self._unwatched = False
+        self._unchecked = False
         """Whether something in the box may have run since the last check."""
         self._jobs_until_ns = 0
         """When jobs may last have run, if any did since the last search."""
@@ -107,7 +107,7 @@ class BoxKeeper:
             await self.update("start")
         if not (self._box and self._box.alive):
             raise ProcessError("was not run, since its sandbox ended as it started")
-        self._unwatched = True
+        self._unchecked = True
         self._watch_soon()
         return self._box
 
@@ -144,12 +144,12 @@ class BoxKeeper:
 
     def check(self) -> None:
         """Undo what the box did to protected paths that no mount can guard."""
-        if not (self._unwatched and self._layout) or self._approved_changes:
+        if not (self._unchecked and self._layout) or self._approved_changes:
             return
         is_busy = self._is_busy()
         if is_busy or self._jobs_until_ns:
             self._jobs_until_ns = time.time_ns()
-        self._unwatched = is_busy or self._ending is not None
+        self._unchecked = is_busy or self._ending is not None
         if not self._layout.has_unguarded_changes():
             return
         if is_busy:  # or a job could do it again
@@ -172,11 +172,12 @@ class BoxKeeper:
         return True
 
     def _watch_soon(self) -> None:
-        if self._box and self._unwatched and not self._is_watching:
+        if self._box and self._unchecked and not self._is_watching:
             self._is_watching = True
             asyncio.get_running_loop().call_later(WATCH_SECONDS, self._watch)
 
     def _watch(self) -> None:
+        """Look for saved files at intervals, for as long as anything runs."""
         self._is_watching = False
         if self._is_busy():
             self.end_if_exposed()
@@ -184,7 +185,7 @@ class BoxKeeper:
 
     def unguarded(self) -> Collection[str]:
         """Return the absent protected paths that something in the box could make right now."""
-        return self._layout.absent if self._layout and self._unwatched else ()
+        return self._layout.absent if self._layout and self._unchecked else ()
 
     @contextmanager
     def approved_change(self) -> Iterator[None]:
@@ -241,6 +242,7 @@ class BoxKeeper:
         return self._box is not None and self._box.is_busy
 
     def _is_fit(self) -> bool:
+        """Return whether the box is running, and matches the files as they are now."""
         is_running = self._box is not None and self._box.alive and self._is_connected
         is_planned = self._planned_version == self._planner.protected.version
         return is_running and is_planned and self.layout.is_current()
@@ -250,7 +252,7 @@ class BoxKeeper:
             self.check()
             if self._ending:
                 await asyncio.wait([self._ending])
-            may_have_jobs = self._is_busy() or bool(self._jobs_until_ns and self._unwatched)
+            may_have_jobs = self._is_busy() or bool(self._jobs_until_ns and self._unchecked)
             if goal == "review" and not may_have_jobs:
                 await self._review()
             else:
@@ -283,7 +285,7 @@ class BoxKeeper:
         facts: list[str] = []
         began = time.time_ns()
         result = await asyncio.to_thread(search, facts.append)
-        self._planner.activity.forget_before(began)
+        self._planner.command_times.forget_before(began)
         for fact in facts:
             self._tell(Note(fact, advice=""))
         return result

@@ -13,8 +13,9 @@ class Layout:
     def __init__(self, view: View) -> None:
         self.view = view
         self.absent: set[str] = set()
-        """Protected paths that hold nothing. No mount can guard them, nor links."""
+        """Protected paths that do not exist, and so can have no mount."""
         self.links: dict[str, str] = {}
+        """The links on the way to protected paths, with their targets. No mount fits a link."""
         self.git_settings: str | None = None
         self._identities: dict[str, tuple[int, int]] = {}
         self._held: list[int] = []
@@ -58,7 +59,7 @@ class Layout:
         return remaining == new.view and new._identities.items() <= self._identities.items()
 
     def accept_changes(self) -> None:
-        """Stop guarding what someone has just changed with the user's leave."""
+        """Stop guarding what has just been changed with the user's approval."""
         self.absent = {path for path in self.absent if not exists(path)}
         self.links = {link: to for link, to in self.links.items() if link_target(link) == to}
 

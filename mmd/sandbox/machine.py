@@ -1,4 +1,4 @@
-"""What the machine has, within folders that commands can read, that they still must not use."""
+"""The machine's root-only files, sockets and ports, which commands must not reach."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from mmd.sandbox.safe_files import change_mark, parents, read_text
 
 _SEARCH_DEPTHS = {"/etc": 8, "/usr/local/etc": 8, "/usr/etc": 8, "/opt": 3, "/usr/local": 1}
 _MAX_ENTRIES = 2000
-"""For one folder's search, beyond which it goes no deeper."""
+"""A search goes no deeper than a level that has this many."""
 _LISTENING_PORT = re.compile(r"^ *\d+: [0-9A-F]+:([0-9A-F]{4}) \S+ 0A ", re.MULTILINE)
 _SOCKET_PATH = re.compile(r"\d (/.*)")
 
@@ -26,7 +26,7 @@ def is_for_root_only(path: str) -> bool:
 
 
 def root_only_paths() -> tuple[str, ...]:
-    """Return the system's settings that other users can't read. For them, the kernel refuses."""
+    """Return the system files to hide, if the daemon is root and so could read them."""
     if os.geteuid() != 0:
         return ()
     return _search_system(change_mark(_SEARCH_DEPTHS))

@@ -15,7 +15,7 @@ from mmd.sandbox import machine
 from mmd.sandbox.files import Locator
 from mmd.sandbox.git import config
 from mmd.sandbox.planner import Planner
-from mmd.sandbox.safe_files import exists, parents, shown
+from mmd.sandbox.safe_files import exists, is_within_any, parents, shown
 from mmd.sandbox.view import View
 
 MAX_PATH_NOTES = 3
@@ -54,6 +54,8 @@ _PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1|port)\W{1,4}(?:port\W)?(\d{2,
 
 
 class Note(NamedTuple):
+    """Something that the sandbox did or stopped, which both the model and the user are told."""
+
     fact: str
     key: str = ""
     """What the user would add under `sandbox` to allow it."""
@@ -65,7 +67,8 @@ class Note(NamedTuple):
 
     @property
     def for_user(self) -> str:
-        return f"sandbox: {self.fact}" + (f"; `sandbox: {{{self.key}}}` allows it" * bool(self.key))
+        remedy = f"; `sandbox: {{{self.key}}}` allows it" if self.key else ""
+        return f"sandbox: {self.fact}{remedy}"
 
 
 class Sample:
@@ -127,7 +130,7 @@ class Diagnosis:
 
     def _signs_commits(self) -> bool:
         entries = list(self._planner.settings.git_entries)
-        if repository := self._bounds.project and self._bounds.project.repository:
+        if repository := self._bounds.repository:
             entries += (each for _, some in repository.settings(self._bounds.home) for each in some)
         value = config.last_value(entries, "commit.gpgsign") or ""
         return value.lower() in ("true", "yes", "on", "1")
@@ -177,10 +180,9 @@ class Diagnosis:
             return self._about_read(word)
         if mount.kind in ("write", "private"):
             held = next((each for each in sorted(self._view) if is_within(path, each)), None)
-            is_pinned = held and held != folder and exists(path)
-            return (
-                Note(f"{name} holds a protected or secret file, so it stays") if is_pinned else None
-            )
+            if held and held != folder and exists(path):
+                return Note(f"{name} holds a protected or secret file, so it stays")
+            return None
         if os.access(path, os.X_OK) and os.path.isfile(path) and not self._is_in_project(path):
             return None  # the program that complains
         if self._is_in_project(path) and not self._bounds.read_only:
@@ -202,17 +204,17 @@ class Diagnosis:
             return Note(f"{name} is hidden from commands")
         if mount.is_real or path.startswith(("/proc/", "/dev/")) or path in ("/", "/proc", "/dev"):
             return None
-        if any(is_within(path, each) for each in self._view):
+        if self._view.leads_to_mount(path):
             return None
         is_private = mount.kind == "private" and exists(mount.source + path.removeprefix(folder))
         parent = os.path.dirname(path)
-        has_parent = exists(parent) and not any(is_within(parent, each) for each in self._view)
+        has_parent = exists(parent) and not self._view.leads_to_mount(parent)
         if not is_private and (exists(path) or (has_parent and mount.kind != "private")):
             return Note(f"{name} is outside what commands can see", f'read: ["{name}"]')
         return None
 
     def _is_in_project(self, path: str) -> bool:
-        return any(is_within(folder, path) for folder in self._bounds.untrusted)
+        return is_within_any(self._bounds.untrusted, path)
 
     def _short(self, path: str) -> str:
         return shown(relative_to(self._cwd, path) or path)[:300]

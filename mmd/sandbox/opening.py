@@ -57,7 +57,7 @@ class SandboxRequest(Struct, frozen=True):
     previous: Sandbox | None = None
     """The session's sandbox before its files were loaded again."""
     notify_once: Callable[[str], None] | None = None
-    """For what is noticed on opening, which each callee of a tree would repeat."""
+    """Takes the warnings given on opening, so that each callee of a tree does not repeat them."""
 
     def warn(self, text: str) -> None:
         (self.notify_once or self.notify)(text)
@@ -74,30 +74,20 @@ class Sandboxes:
         self._programs = LruCache[object, str](_SEARCHES_REMEMBERED)
 
     async def open(self, request: SandboxRequest) -> Sandbox:
-        """Raise `UsageError` if the agent can't have the sandbox that it needs, or has to."""
+        """Raise `UsageError` if the agent or a policy needs a sandbox that it can't have."""
         turned_off_by = _turned_off_by(request)
         bounds = _bounds(request, turned_off_by is None)
         program = None if turned_off_by else self._find_program(request.env, bounds)
         mode = Mode(turned_off_by) if turned_off_by else await self._mode(request, program)
-        above = request.caller.shared.hidden if request.caller else ()
-        reads = (rule for rule in request.deny if rule.pattern and fnmatchcase("read", rule.tool))
-        hidden = tuple(dict.fromkeys([*above, *reads]))
+        hidden = _rules_that_hide(request)
         related = request.caller or request.previous
-        if request.caller:
-            protected = request.caller.shared.planner.protected
+        was = related and (related.bounds, related.mode, related.shared.hidden)
+        if related and was == (bounds, mode, hidden):
+            shared = related.shared
         else:
-            protected = Protected(request.env, bounds.home)
-        if related and (related.bounds, related.mode, related.shared.hidden) == (
-            bounds,
-            mode,
-            hidden,
-        ):
-            related.shared.planner.protected.add(request.team, request.policy, request.env.cwd)
-            sandbox = Sandbox(related.shared, mode)
-        else:
-            protected.add(request.team, request.policy, request.env.cwd)
-            confining = program if mode == Mode() else None
-            sandbox = Sandbox(self._share(request, bounds, protected, hidden, confining), mode)
+            shared = self._share(request, bounds, hidden, program if mode.is_confined else None)
+        shared.planner.protected.add(request.team, request.policy, request.env.cwd)
+        sandbox = Sandbox(shared, mode)
         if not mode.turned_off_by:
             _tell_changed_programs(request, sandbox)
         return sandbox
@@ -136,18 +126,20 @@ class Sandboxes:
         self,
         request: SandboxRequest,
         bounds: Bounds,
-        protected: Protected,
         hidden: tuple[Rule, ...],
         program: str | None,
     ) -> Shared:
-        project = bounds.project.root if bounds.project else None
-        folders = Folders(request.env.cwd, bounds.home, project)
+        if request.caller:
+            protected = request.caller.shared.planner.protected
+        else:
+            protected = Protected(request.env, bounds.home)
+        folders = Folders(request.env.cwd, bounds.home, bounds.root)
         is_denied = partial(_is_denied, RuleSet(hidden, folders)) if hidden else None
         survey_of = partial(self._survey, (hidden, folders) if hidden else None, is_denied)
         planner = Planner(bounds, request.env, protected, survey_of, is_denied)
         locator = Locator(planner, confined=program is not None)
         shared = Shared(planner, locator, None, hidden)
-        if program and project:
+        if program and bounds.project:
             serve = partial(self.serve_tree, shared)
             shared.confinement = Confinement(
                 planner, locator, program, serve, request.notify, self._parking
@@ -159,6 +151,13 @@ class Sandboxes:
             survey = Survey(root, is_denied)
             self._surveys.put((root, rules), survey)
         return survey
+
+
+def _rules_that_hide(request: SandboxRequest) -> tuple[Rule, ...]:
+    """Return the `deny` rules on `read`, with those of the callers."""
+    above = request.caller.shared.hidden if request.caller else ()
+    own = (rule for rule in request.deny if rule.pattern and fnmatchcase("read", rule.tool))
+    return tuple(dict.fromkeys([*above, *own]))
 
 
 def _is_denied(rules: RuleSet, path: str) -> bool:
@@ -212,7 +211,7 @@ def _tell_changed_programs(request: SandboxRequest, sandbox: Sandbox) -> None:
     env = request.env
     for guards in (request.agent, request.policy):
         for program in programs(guards, env.cwd, env.env):
-            for change in (
-                () if program.sandboxed else changes_to(program, env, sandbox.is_changeable)
-            ):
+            if program.sandboxed:
+                continue
+            for change in changes_to(program, env, sandbox.is_changeable):
                 request.warn(f"{program.label} {change}; to run that, give it `sandbox: true`")

@@ -1,10 +1,9 @@
-"""Keeps the box of a session that has closed for a moment, in case another like it follows."""
+"""Keeps a closed session's box for a few seconds, in case a session like it follows."""
 
 import asyncio
 import os
 from typing import NamedTuple
 
-from mmd.paths import is_within
 from mmd.sandbox.box import Box
 from mmd.sandbox.layout import Layout
 from mmd.sandbox.storage import LOGS, Scratch
@@ -70,7 +69,6 @@ def _holds_only_mounts(source: str, folder: str, view: View) -> bool:
         path = f"{folder}/{name}"
         if path in view:
             continue
-        leads_to_mount = any(is_within(path, mounted) for mounted in view)
-        if not (leads_to_mount and _holds_only_mounts(f"{source}/{name}", path, view)):
+        if not (view.leads_to_mount(path) and _holds_only_mounts(f"{source}/{name}", path, view)):
             return False
     return True

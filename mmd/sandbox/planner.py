@@ -11,6 +11,7 @@ from mmd.errors import ProcessError
 from mmd.processes import ProcessEnv
 from mmd.sandbox import machine
 from mmd.sandbox.bounds import Bounds
+from mmd.sandbox.command_times import CommandTimes
 from mmd.sandbox.git import config, ignores
 from mmd.sandbox.git.repository import Repository, open_repository
 from mmd.sandbox.layout import Layout, move_aside
@@ -25,7 +26,7 @@ from mmd.sandbox.safe_files import (
     resolve_all,
     shown,
 )
-from mmd.sandbox.secrets import Activity, SecretFiles, repository_around
+from mmd.sandbox.secrets import SecretFiles, repository_around
 from mmd.sandbox.settings import UserSettings, without_credentials
 from mmd.sandbox.storage import Scratch
 from mmd.sandbox.survey import MAX_FOLDERS, Findings, Survey
@@ -57,13 +58,13 @@ class Planner:
         self.env = env
         self.protected = protected
         self.scratch = Scratch(bounds)
-        self.activity = Activity()
+        self.command_times = CommandTimes()
         self._survey_of = survey_of
         self._is_denied = is_denied
         self._skills: list[str] = []
         self._base: View | None = None
         self._controls: set[str] | None = None
-        """Those that the last search found. None before the first."""
+        """The protected names that the last search found. None before the first."""
 
     @cached_property
     def settings(self) -> UserSettings:
@@ -71,7 +72,7 @@ class Planner:
 
     @cached_property
     def secrets(self) -> SecretFiles:
-        return SecretFiles(self.bounds, self.activity)
+        return SecretFiles(self.bounds, self.command_times)
 
     def expose(self, folders: Iterable[str]) -> bool:
         """Let commands read these too. Return whether that is more than before."""
@@ -90,7 +91,7 @@ class Planner:
         if (view := self._base) is None:
             bounds, env = self.bounds, self.env.env
             more = [*self._skills, *self.settings.readable]
-            if repository := bounds.project and bounds.project.repository:
+            if repository := bounds.repository:
                 more += repository.worktree_pointers()  # or `git worktree prune` would drop them
             readable = readable_paths(env, bounds.home, bounds.untrusted, more)
             view = self._base = build_view(bounds, env, self.scratch.folders, readable)
@@ -98,7 +99,7 @@ class Planner:
 
     def denied_but_tracked(self) -> list[str]:
         """Return what a `deny` rule on `read` can't hide, since git would take it for deleted."""
-        repository = self.bounds.project and self.bounds.project.repository
+        repository = self.bounds.repository
         if not (repository and self._is_denied):
             return []
         tracked = (f"{repository.work_tree}/{name}" for name in repository.read_index().blob_ids())
@@ -129,11 +130,7 @@ class Planner:
         controls, unreadable = self.review(math.inf if in_use else jobs_until_ns, report)
         repositories = self._repositories(controls)
         placeholder = self._make_state_folder(view)
-        watched = (f"{folder}/{name}" for folder in self._tops() for name in WATCHED_NAMES)
-        of_git = (path for each in repositories for path in each.controls(self.bounds.home))
-        pointers = (path for path in controls if not _is_git_dir(path))
-        named = resolve_all({*watched, *of_git, *pointers, *self.settings.git_sources})
-        for resolved in sorted([*named, *self.protected.resolved()], key=lambda each: each.path):
+        for resolved in self._protected_paths(controls, repositories):
             _protect(layout, resolved)
         for path in sorted(unreadable | machine.socket_paths()):
             view.cover(_locked_folder_above(path) or path)
@@ -153,6 +150,16 @@ class Planner:
                 layout.remember(path)
         layout.remember(self.scratch.folders.home)  # the user may clear their cache
         return layout
+
+    def _protected_paths(
+        self, controls: set[str], repositories: list[Repository]
+    ) -> list[Resolved]:
+        """Return all that is protected, present or not, each folder before what it holds."""
+        watched = (f"{folder}/{name}" for folder in self._tops() for name in WATCHED_NAMES)
+        of_git = (path for each in repositories for path in each.controls(self.bounds.home))
+        found = (path for path in controls if not _is_git_dir(path))
+        named = resolve_all({*watched, *of_git, *found, *self.settings.git_sources})
+        return sorted([*named, *self.protected.resolved()], key=lambda each: each.path)
 
     def _tops(self) -> set[str]:
         assert self.bounds.project
@@ -183,7 +190,7 @@ class Planner:
         """Deal with the protected names that commands have made. Return those that stay."""
         controls = set(found)
         new = [] if self._controls is None else sorted(controls - self._controls)
-        made = [path for path in new if self.activity.made(path, jobs_until_ns)]
+        made = [path for path in new if self.command_times.made(path, jobs_until_ns)]
         work_trees = [os.path.dirname(path) for path in made if path.endswith("/.git")]
         for work_tree in work_trees:
             report(
@@ -206,11 +213,11 @@ class Planner:
     def _repositories(self, controls: set[str]) -> list[Repository]:
         work_trees = (os.path.dirname(path) for path in sorted(controls) if path.endswith("/.git"))
         found = [repository for tree in work_trees if (repository := open_repository(tree))]
-        own = self.bounds.project and self.bounds.project.repository
+        own = self.bounds.repository
         return found if not own or own in found else [own, *found]
 
     def _make_state_folder(self, view: View) -> str | None:
-        """Script hooks may create it at any time, so it must be there to be mounted on."""
+        """Create `.mm` if script hooks may use it, since only what exists can get a mount."""
         path = os.path.join(self.env.cwd, STATE_FOLDER)
         if self.protected.has_script_hooks and view.at(path)[1] == WRITE:
             with suppress(OSError):
@@ -273,7 +280,7 @@ def _protect(layout: Layout, resolved: Resolved) -> None:
 
 
 def _locked_folder_above(path: str) -> str | None:
-    """A command can take the rights off a folder, so that mm does not see what is in it."""
+    """Return the folder, if any, whose mode hides `path` from mm. A command can set that mode."""
     if exists(path):
         return None
     nearest = next(filter(exists, parents(path)))

@@ -56,7 +56,9 @@ class Probe:
         if program is None:
             return Obstacle("bubblewrap (bwrap) is not installed", f"run `sudo {_installer()}`")
         trial = self._trials.get(program)
-        has_failed = trial and trial.done() and trial.result()
+        if trial and trial.done() and not trial.result():
+            return None
+        has_failed = trial and trial.done()
         if not trial or (has_failed and time.monotonic() - self._failed_at > _RETRY_SECONDS):
             trial = self._trials[program] = asyncio.create_task(self._try(program))
         return await asyncio.shield(trial)
@@ -73,9 +75,10 @@ class Probe:
 async def _run_nothing(program: str) -> str | None:
     """Start a box as sessions do, and return what went wrong."""
     view = View()
-    for folder in filter(exists, (f for f in SYSTEM_FOLDERS if f.startswith(("/usr", "/lib")))):
-        target = link_target(folder)
-        view[folder] = Mount("link", target) if target else READ
+    for folder in SYSTEM_FOLDERS:
+        if folder.startswith(("/usr", "/lib")) and exists(folder):
+            target = link_target(folder)
+            view[folder] = Mount("link", target) if target else READ
     shell = os.path.realpath(BASH)
     view["/nix/store" if shell.startswith("/nix/") else os.path.dirname(shell)] = READ
     stderr = Tail()

@@ -1,4 +1,7 @@
-"""The environment of the user's own programs, which run outside and must not run a command's."""
+"""The environment of hooks, servers and callees that run outside.
+
+It keeps them from loading any code that a command could have written.
+"""
 
 import os
 import shutil
@@ -48,9 +51,9 @@ def program_env(
 
 
 def _may_import(script: str) -> bool:
-    return os.path.basename(os.path.dirname(script)) not in ("bin", "sbin") or script.endswith(
-        ".py"
-    )
+    """Return whether a script may import the files beside it. An installed program does not."""
+    folder = os.path.basename(os.path.dirname(script))
+    return folder not in ("bin", "sbin") or script.endswith(".py")
 
 
 def changes_to(program: Program, env: ProcessEnv, is_changeable: IsChangeable) -> Iterator[str]:

@@ -49,7 +49,7 @@ class Protected:
         self.version = 0
         """Grows whenever there is more to protect."""
         self.keepers = WeakSet[Keeper]()
-        """Those of the tree's boxes."""
+        """The keepers of the tree's boxes."""
         self._policies: list[Policy] = []
         self._env = env
         self._home = home
@@ -73,7 +73,7 @@ class Protected:
         return self._resolved[1]
 
     def covers(self, path: str, roots: Sequence[str]) -> bool:
-        """Return whether a path is protected. A folder that holds a root does not reach into it."""
+        """Return whether a path is protected. A protected folder does not cover `roots` in it."""
         return any(
             is_within(each.path, path) and not _holds_root(each.path, path, roots)
             for each in self.resolved()
@@ -91,7 +91,7 @@ class Protected:
 
     @property
     def has_script_hooks(self) -> bool:
-        """Whether the tree has any, or may get some with the agent of a skill."""
+        """Whether the tree has script hooks, or skills whose agents may have some."""
         agents = self._all_agents()
         hooks = [hook for agent in agents for hook in agent.hooks]
         hooks += (hook for policy in self._policies for hook in policy.hooks)

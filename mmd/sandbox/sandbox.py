@@ -11,9 +11,8 @@ from mmd.policy.call import Reach
 from mmd.policy.rule import Rule
 from mmd.policy.rule_set import covers_line
 from mmd.policy.shell import MAX_PLAIN_BYTES
-from mmd.processes import Child, ProcessEnv, Scope, Sink
+from mmd.processes import Child, ChildScope, ProcessEnv, Scope, Sink
 from mmd.sandbox import description, programs
-from mmd.sandbox.box import ChildScope
 from mmd.sandbox.confinement import Confinement
 from mmd.sandbox.files import Location, Locator
 from mmd.sandbox.hosts import Attendant
@@ -51,14 +50,18 @@ class Mode(NamedTuple):
     obstacle: Obstacle | None = None
     """What keeps this machine from making a sandbox."""
 
+    @property
+    def is_confined(self) -> bool:
+        return not (self.turned_off_by or self.obstacle)
+
 
 class Sandbox:
     def __init__(self, shared: Shared, mode: Mode) -> None:
         self.shared = shared
         self.mode = mode
         self.bounds = shared.planner.bounds
-        self.confined = mode == Mode()
-        self.project = self.bounds.project.root if self.bounds.project else None
+        self.confined = mode.is_confined
+        self.project = self.bounds.root
         self._planner = shared.planner
         self._confinement = shared.confinement
         self._outside = Scope()
@@ -115,7 +118,7 @@ class Sandbox:
         if confinement and not outside:
             status, has_job = await confinement.run(command, on_note)
         else:
-            if self.runs_outside(line):  # nobody may have looked at it
+            if self.runs_outside(line):  # it may run unasked, so not a command's program
                 env = self.program_env(line, env)
             with confinement.keeper.approved_change() if confinement else nullcontext():
                 shell = Shell(self._outside, env, command.script, stdout)
@@ -184,15 +187,12 @@ class Sandbox:
             if self._confinement:
                 self._confinement.keeper.accept_changes()
         elif location.inside and location.real == location.path:
-            with suppress(OSError):  # it stays a secret, which is the safe side
+            with suppress(OSError):  # then it counts as secret, which is safe
                 self._planner.secrets.note_made(location.path)
 
     def protected_paths(self) -> list[str]:
-        """Return those that the tree's files name. `is_protected` also knows the usual names."""
+        """Return the paths that the tree's files protect, but not usual names like `.envrc`."""
         return [resolved.path for resolved in self._planner.protected.resolved()]
-
-    def is_protected(self, path: str) -> bool:
-        return self.shared.locator.is_protected(path)
 
     def is_secret(self, path: str) -> bool:
         return self.shared.locator.is_secret(path)
@@ -237,8 +237,9 @@ class Sandbox:
     def summary(self) -> str:
         turned_off_by, obstacle = self.mode
         if obstacle:
-            then = f"commands run unconfined ({turned_off_by})" if turned_off_by else None
-            return f"none, since {obstacle}; {then or 'each command needs your approval'}"
+            if turned_off_by:
+                return f"none, since {obstacle}; commands run unconfined ({turned_off_by})"
+            return f"none, since {obstacle}; each command needs your approval"
         return f"off ({turned_off_by})" if turned_off_by else description.summary(self.bounds)
 
     def describe(self) -> description.Rows:

@@ -14,7 +14,7 @@ _INTERPRETER = re.compile(r"python[\d.]*|node|deno|bun|tsx|(?:ba|da|z)?sh|ruby|p
 
 
 def scripts_named(program: Program) -> Iterator[str]:
-    """Yield their absolute paths. For a program in the sandbox, only what it runs itself counts."""
+    """Yield their absolute paths. A sandboxed program's arguments count only if it runs them."""
     cwd = program.cwd
     is_guess = False
     for argv in program.commands():

@@ -3,60 +3,22 @@
 import os
 import stat
 import threading
-import time
 from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
-from mmclient import platform
 from mmd.paths import relative_to
 from mmd.policy.secrets import is_secret_name
 from mmd.sandbox.bounds import Bounds
+from mmd.sandbox.command_times import CommandTimes
 from mmd.sandbox.git.repository import Repository, open_repository
 from mmd.sandbox.safe_files import exists, is_within_any, parents, put_file, read_file
 from mmd.sandbox.storage import ledger_path, make_private_folder
 from mmd.sandbox.survey import is_in_dependency_folder
 
 _saving = threading.Lock()
-
-
-class Activity:
-    """When commands were running. A file that changed at such a time is taken for theirs."""
-
-    def __init__(self) -> None:
-        self._periods: list[list[float]] = []
-        self._searched_ns = 0
-
-    @contextmanager
-    def command(self) -> Iterator[None]:
-        period = [platform.file_time_ns(), float("inf")]
-        self._periods.append(period)
-        try:
-            yield
-        finally:
-            period[1] = time.time_ns()
-
-    def includes(self, changed_ns: int) -> bool:
-        return any(start <= changed_ns <= end for start, end in self._periods)
-
-    def made(self, path: str, jobs_until_ns: float) -> bool:
-        """Return whether a command or job may have made a file that the last search did not find.
-
-        A file that is older than that search was moved into sight.
-        """
-        with suppress(OSError):
-            changed_ns = os.lstat(path).st_ctime_ns
-            is_older = changed_ns < self._searched_ns
-            is_commands = self.includes(changed_ns) or (is_older and bool(self._periods))
-            return is_commands or changed_ns <= jobs_until_ns
-        return False
-
-    def forget_before(self, moment_ns: int) -> None:
-        """Take note of a search that began at this moment."""
-        self._searched_ns = moment_ns
-        self._periods = [period for period in self._periods if period[1] > moment_ns]
 
 
 class _Ledger(Struct):
@@ -67,17 +29,17 @@ class _Ledger(Struct):
     made: set[tuple[int, int]] = set()
     """The inode and change time of files that commands made, which the user has not edited."""
     denied: set[bytes] = set()
-    """What `deny` rules hid. A mere entry in git's index does not uncover it."""
+    """What `deny` rules hid. It stays hidden if a command only adds its name to git's index."""
 
 
 class SecretFiles:
-    def __init__(self, bounds: Bounds, activity: Activity) -> None:
+    def __init__(self, bounds: Bounds, command_times: CommandTimes) -> None:
         self._bounds = bounds
-        self._activity = activity
-        self._path = ledger_path(bounds.project.root if bounds.project else "/")
+        self._command_times = command_times
+        self._path = ledger_path(bounds.root or "/")
 
     def is_secret(self, path: str, *, named_so: bool) -> bool:
-        """Judge one real path. `named_so` is whether the name by which it was reached is one."""
+        """Judge one real path. `named_so` says that it was reached by a secret file's name."""
         ledger = self._load()
         is_candidate = named_so or is_secret_name(path) or os.fsencode(path) in ledger.secret
         return is_candidate and path not in self._bounds.read and self._judge(path, ledger)
@@ -137,7 +99,7 @@ class SecretFiles:
             yield path
 
     def _was_made(self, stamp: tuple[int, int], ledger: _Ledger) -> bool:
-        return stamp in ledger.made or self._activity.includes(stamp[1])
+        return stamp in ledger.made or self._command_times.includes(stamp[1])
 
     def _load(self) -> _Ledger:
         with suppress(msgspec.DecodeError):
@@ -177,7 +139,7 @@ def repository_around(path: str, roots: tuple[str, ...]) -> Repository | None:
 
 
 def is_tracked(path: str, roots: tuple[str, ...], *, unchanged: bool = False) -> bool:
-    """With `unchanged`, git must hold this very content, so that hiding it would hide nothing."""
+    """Return whether git tracks a file. With `unchanged`, git must also hold its content."""
     if not (repository := repository_around(path, roots)):
         return False
     index = repository.read_index()

@@ -16,7 +16,7 @@ class _File(NamedTuple):
     folder: tuple[str, str] = ("", "")
     """The variable that moves its folder, and that folder's usual place in the home."""
     variables: tuple[str, ...] = ()
-    """Those that name another file in its stead."""
+    """The variables that can name another file to use instead."""
 
     @property
     def usual_path(self) -> str:

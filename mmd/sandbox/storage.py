@@ -34,8 +34,8 @@ def ledger_path(project_root: str) -> str:
 
 
 def private_home(bounds: Bounds) -> str:
-    """Return the home of these bounds. With one for all, agents could pass on what they read."""
-    root = bounds.project.root if bounds.project else "/"
+    """Return the home for these bounds. A shared one would let agents get around them."""
+    root = bounds.root or "/"
     grants = [sorted(each) for each in (bounds.write, bounds.read, bounds.network)]
     name = f"{os.path.basename(root)[:40]}-{_digest((root, bounds.read_only, grants))}"
     return os.path.realpath(os.path.join(contract.cache_dir(), "sandbox-homes", name))

@@ -21,8 +21,9 @@ DEPENDENCY_FOLDERS = frozenset(
 _CONTROL_NAME = re.compile(r"\.git|\.mm|\.envrc|\.mcp\.json|settings.*\.json")
 _CLOCK_TICK_NS = 20_000_000
 _ANY_NAME = "\x01"
+"""No rule names this file, so a rule that matches it has a wildcard there."""
 _MODE = slice(24, 28)
-"""Of an entry in git's index."""
+"""Where an entry of git's index has the file's mode."""
 _SUBMODULE_MODE = (0o160000).to_bytes(4)
 _INDEXES_REMEMBERED = 64
 

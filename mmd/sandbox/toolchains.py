@@ -69,7 +69,7 @@ def search_path(env: Mapping[str, str]) -> list[str]:
 def readable_paths(
     env: Mapping[str, str], home: str, untrusted: tuple[str, ...], more: Sequence[str]
 ) -> tuple[Resolved, ...]:
-    """Return the system, mm, the toolchains and `more`. No `untrusted` folder has a say in it."""
+    """Return the system, mm, the toolchains and `more`. Links in `untrusted` add nothing."""
     folders = tuple(dict.fromkeys(filter(os.path.isabs, search_path(env))))
     named = tuple(filter(os.path.isabs, [*more, *(env.get(name, "") for name in _ROOT_VARIABLES)]))
     return _search(folders, named, home, untrusted, change_mark((home, *folders, *named)))
@@ -87,8 +87,8 @@ def _search(
             if not any(is_within_any(untrusted, path) for path in (real, *links)):
                 paths += [folder, *_needed_by(real)]
     found = list(resolve_all(filter(exists, [*SYSTEM_FOLDERS, *installation()])))
-    for each in resolve_all(filter(exists, dict.fromkeys(paths))):
-        found += [] if _is_too_wide(each.path, home) else [each]
+    toolchains = resolve_all(filter(exists, dict.fromkeys(paths)))
+    found += (each for each in toolchains if not _is_too_wide(each.path, home))
     return tuple(
         each
         for each in found

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from mmclient import contract
-from mmd.paths import is_within
 from mmd.sandbox.bounds import Bounds
 from mmd.sandbox.safe_files import Resolved, exists, is_within_any, resolve_all
 from mmd.sandbox.toolchains import SYSTEM_FOLDERS
@@ -60,7 +59,13 @@ class View(dict[str, Mount]):
         return (path, self[path]) if path else ("/", self.get("/", _NOTHING))
 
     def above(self, path: str) -> tuple[str, Mount]:
+        """Return what `at` would, if `path` had no mount of its own."""
         return ("/", _NOTHING) if path == "/" else self.at(path.rpartition("/")[0])
+
+    def leads_to_mount(self, path: str) -> bool:
+        """Return whether there is a mount at `path`, or anywhere below it."""
+        prefix = path.removesuffix("/") + "/"
+        return path in self or any(mounted.startswith(prefix) for mounted in self)
 
     def in_order(self) -> list[tuple[str, Mount]]:
         """Return the mounts, each after those that it lies in."""
@@ -114,10 +119,10 @@ def build_view(
             view[path] = wanted[path]
         elif path in own_paths:
             view.cover(path)
-    if not any(is_within("/var/tmp", path) for path in view):
+    if not view.leads_to_mount("/var/tmp"):
         links["/var/tmp"] = TMP
     for link, target in links.items():
-        if not view.at(link)[1].is_real and not any(is_within(link, path) for path in view):
+        if not view.at(link)[1].is_real and not view.leads_to_mount(link):
             view[link] = Mount("link", target)
     _close_project_parent(view, bounds)
     return view
@@ -131,7 +136,7 @@ def _adds_something(view: View, path: str, mount: Mount, bounds: Bounds) -> bool
 
 
 def _close_project_parent(view: View, bounds: Bounds) -> None:
-    """Under /tmp, a file written beside the project would otherwise vanish with the session."""
+    """Make the parent of a project under /tmp read-only, or files saved there would vanish."""
     if bounds.project:
         parent = os.path.dirname(bounds.project.root)
         if parent != TMP and view.at(parent)[0] == TMP:

@@ -24,7 +24,10 @@ _CHANGING_TOOLS = frozenset({"bash", "edit", "write"})
 
 @asynccontextmanager
 async def recorded_turn(context: RunContext, callee: str = "") -> AsyncIterator[RunContext]:
-    """Run a turn, which with `callee` is one relay. Below the top, it is part of the top's."""
+    """Run a turn, and record it if it is the top agent's. A callee's turn is part of that record.
+
+    `callee` is given when the whole turn is one relay to that callee.
+    """
     session = context.session
     if not (session.is_top and session.journal.saves):
         async with context.turn() as turn:
@@ -104,6 +107,8 @@ def _may_change_files(session: Session) -> bool:
 
 
 class _Subject:
+    """A session, as its `Recording` sees it."""
+
     turn: RunContext
 
     def __init__(self, session: Session, callee: str) -> None:
@@ -134,9 +139,9 @@ class _Subject:
 
 
 def _protected_in(root: str, sandbox: Sandbox) -> list[str]:
-    paths, project = sandbox.protected_paths(), sandbox.bounds.project
-    if project and project.repository:
-        controls = project.repository.controls(sandbox.bounds.home)
+    paths = sandbox.protected_paths()
+    if repository := sandbox.bounds.repository:
+        controls = repository.controls(sandbox.bounds.home)
         paths += (resolved.path for resolved in resolve_all(controls))
     return [path for path in paths if relative_to(root, path)]
 

@@ -127,7 +127,7 @@ class CommandEnvironment:
 
 
 def _without_passwords(name: str, value: str) -> str:
-    """Keep the rest of an address: with no variable, a program would use its default server.
+    """Remove the password from an address. Without the rest, a program would use its default.
 
     A proxy keeps its login, without which no command could reach the network.
     """

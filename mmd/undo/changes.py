@@ -52,25 +52,26 @@ def is_folder(state: State | None) -> bool:
     return state is not None and stat.S_ISDIR(state.mode)
 
 
-class Excuses(Protocol):
-    def protection(self, path: bytes) -> str: ...
+class Exclusions(Protocol):
+    """Each method returns why undo must leave a changed path alone, or an empty text."""
 
-    def timing(self, path: bytes, now: Entry | None) -> str: ...
+    def by_protection(self, path: bytes) -> str: ...
+
+    def by_timing(self, path: bytes, now: Entry | None) -> str: ...
 
 
 class Comparison:
     """`changes` can be taken back, and are in the order of their paths. `unrecorded` cannot.
 
-    `excuses` gives the reason why a changed path is not the question's to undo, if there is one.
-    `lost` has the files whose deletion was excused, and that are under no new name.
+    `lost` has the excluded files that were deleted, and not just moved.
     """
 
-    def __init__(self, before: Snapshot, after: Snapshot, excuses: Excuses) -> None:
+    def __init__(self, before: Snapshot, after: Snapshot, exclusions: Exclusions) -> None:
         self.changes: list[Change] = []
         self.unrecorded: dict[bytes, str] = {}
         self._before = before
         self._after = after
-        self._excuses = excuses
+        self._exclusions = exclusions
         self._left_out = {
             _identity(entry)
             for prefix, folder in before.folders.items()
@@ -87,7 +88,7 @@ class Comparison:
         self.lost = list(self._gone.values())
 
     def _follow_moves(self) -> None:
-        """Excuse both ends of a move. A file keeps its own time when its folder is renamed."""
+        """Exclude both ends of a move. A file keeps its own time when its folder is renamed."""
         for path, identity in self._arrived.items():
             if gone := self._gone.pop(identity, None):
                 self.unrecorded[path] = self.unrecorded[gone.path]
@@ -113,7 +114,7 @@ class Comparison:
             return
         if reason := next((_REASONS[kind] for kind in _REASONS if kind in kinds), ""):
             if (old and old.stamp) != (new and new.stamp):
-                self.unrecorded[path] = self._excuses.protection(path) or reason
+                self.unrecorded[path] = self._exclusions.by_protection(path) or reason
             return
         change = Change(path, _state(old), _state(new))
         if change.before != change.after:
@@ -121,7 +122,9 @@ class Comparison:
             if new and _identity(new) in self._left_out:
                 self.unrecorded[path] = _MOVED
                 return
-            if reason := self._excuses.protection(path) or self._excuses.timing(path, new):
+            if reason := self._exclusions.by_protection(path) or self._exclusions.by_timing(
+                path, new
+            ):
                 self.unrecorded[path] = reason
             else:
                 self.changes.append(change)

@@ -47,8 +47,8 @@ class Pauses:
     def include_deletion(self, path: bytes, has_our_clock: bool) -> bool:
         """Return whether a path went during a pause. Ask after each scan that misses it.
 
-        Its folder's time alone can't tell: a call may have deleted it, and an editor then saved
-        another file there. So a scan in that same pause must still have seen it.
+        Its folder must have changed in a pause, and a scan in that pause must still have seen it.
+        The folder's time is not enough: an editor may save a file there after a call's deletion.
         """
         if path not in self._deletions:
             try:

@@ -21,7 +21,7 @@ from mmd.undo.scan import MAX_COPIED_BYTES, Project, Stopped
 from mmd.undo.service import UndoService
 
 FRESH_SECONDS = 2
-"""For how long a scan stands for a large project's state. A small one is always scanned again."""
+"""How long the scan of a large project is trusted. A small one is always scanned again."""
 _THINKING_SECONDS = 0.02
 _HEARTBEAT_SECONDS = 1
 _MAX_NAMED = 3
@@ -67,6 +67,7 @@ class Recording:
         self._ahead: _Ahead | None = None
         self._is_abandoned = False
         self._begun = 0
+        """How many steps have begun since the record was opened."""
         self._running = 0
         self._left_jobs: set[Child] = set()
         """The question's commands whose background jobs may still be running."""
@@ -123,7 +124,7 @@ class Recording:
         _add_note(self.record.outside, what, subject)
 
     def note_unseen(self, what: str, subject: str = "") -> None:
-        """Name a place where more may have changed. That alone is not worth a record."""
+        """Name a place where more may have changed. A record with only such notes is blank."""
         _add_note(self.record.unseen, what, subject)
 
     async def finish(self) -> None:

@@ -29,7 +29,7 @@ class Record(Struct):
     question: str
     protected: list[bytes] = []
     written: set[bytes] = set()
-    """By the file tools. These are named even where a scan does not look."""
+    """What the file tools saved. These are named even where a scan does not look."""
     changes: list[Change] = []
     unrecorded: dict[bytes, str] = {}
     """Paths that changed and can't be restored, each with the reason."""
@@ -40,7 +40,7 @@ class Record(Struct):
     """Where more may have changed: a description, and a name if there is one."""
     interrupted: bool = False
     lost: list[Change] = []
-    """Files that others deleted. Undo saves copies, since it may remove one under a new name."""
+    """Files that others deleted. One may live on under a new name, so undo saves copies."""
 
     @property
     def is_empty(self) -> bool:
@@ -57,7 +57,7 @@ _decode = msgspec.msgpack.Decoder(Record).decode
 
 
 class RecordFile(NamedTuple):
-    """Its number grows with each change of stage, so the highest in a stage is the latest."""
+    """A record's file. It gets a new, highest number whenever it is undone or redone."""
 
     folder: Path
     number: int

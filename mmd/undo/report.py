@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -43,7 +44,7 @@ def of_nothing(action: str) -> Report:
 
 
 def of_skipped(skipped: str, next_question: str) -> Report:
-    """Undo stops once at questions that may have changed what it does not record."""
+    """Report that undo stopped at questions whose changes, if any, it did not record."""
     again = f'Undo again to take back "{next_question}".'
     return Report(None, f"Nothing was undone. {skipped} {again}")
 
@@ -118,7 +119,8 @@ def _worth_listing(changes: Sequence[Change]) -> list[Change]:
 
 
 def _name(change: Change) -> str:
-    return quoted(change.path + b"/" * is_folder(change.after or change.before))
+    suffix = b"/" if is_folder(change.after or change.before) else b""
+    return quoted(change.path + suffix)
 
 
 def _verb(change: Change) -> str:
@@ -159,7 +161,7 @@ def _ref_note(name: bytes, old: bytes, new: bytes) -> str:
 
 
 def _bullets(items: Iterable[str], count: int) -> str:
-    lines = [f"- {item}" for item, _ in zip(items, range(_MAX_SHOWN), strict=False)]
+    lines = [f"- {item}" for item in islice(items, _MAX_SHOWN)]
     if count > len(lines):
         lines.append(f"- and {count - len(lines):,} more")
     return "\n".join(lines)
@@ -170,5 +172,6 @@ def _fence(text: str, shortest: int) -> str:
 
 
 def _code(text: str) -> str:
-    fence, padding = _fence(text, 1), " " * ("`" in text)
+    fence = _fence(text, 1)
+    padding = " " if "`" in text else ""
     return f"{fence}{padding}{text}{padding}{fence}"

@@ -1,5 +1,7 @@
-"""Applies changes to a project. Nothing is replaced unless mm holds a copy of it, and a run that
-was killed can be run again."""
+"""Applies changes to a project.
+
+Nothing is replaced unless mm holds a copy of it, and a run that was killed can be run again.
+"""
 
 import errno
 import os

@@ -61,7 +61,11 @@ class _Wanted(NamedTuple):
 
 
 class Scan:
-    """`previous` spares work. With `before`, what it left out is left out again, and no more."""
+    """One pass over a project.
+
+    `previous` is the latest snapshot, whose unchanged parts are reused. `before` is the snapshot
+    that a question started from: the scan then leaves out the same files as that one did.
+    """
 
     def __init__(
         self,
@@ -215,7 +219,7 @@ class Scan:
     def _left_out(
         self, prefix: bytes, name: bytes, stamp: Stamp, rules: Rules, before: Entries
     ) -> Kind | None:
-        """Return why an untracked name is left out. What a question started with decides first."""
+        """Return why an untracked name is left out. One that was in `before` keeps its state."""
         if started_as := before.get(name):
             return started_as.kind if started_as.kind in _LEFT_OUT else None
         reason = rules.reason_if_untracked(prefix, name, stat.S_ISDIR(stamp[MODE]))

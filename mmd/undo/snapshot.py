@@ -41,9 +41,9 @@ class Folder(Struct, array_like=True, gc=False):
     """One folder's names. They stay encoded, since most folders are never looked into again."""
 
     signature: bytes = b""
-    """Of its names and their stamps. Empty if one of them is not settled."""
+    """A hash of its names and their stamps. Empty if one of them is not settled."""
     rules_key: bytes = b""
-    """Of all else that decided what is left out."""
+    """A hash of all else that decided what is left out."""
     gitignore: bytes = b""
     excludes: bytes | None = None
     """At the top of a repository, the patterns that git takes from elsewhere."""
@@ -61,7 +61,7 @@ class Snapshot(Struct, array_like=True):
     folders: dict[bytes, Folder] = {}
     refs: dict[bytes, bytes] = {}
     names: int = 0
-    """How many the scan looked at."""
+    """How many names the scan looked at."""
 
     def folder(self, prefix: bytes) -> Folder:
         return self.folders.get(prefix) or _EMPTY_FOLDER

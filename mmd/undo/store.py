@@ -74,7 +74,7 @@ class Store:
             now = self._snapshot(vault, project, before, b"", should_stop)
             if file and before and now.id != before.id:
                 # Deletions are dated now, before later calls touch their folders.
-                Comparison(before, now, _Excuses(Record(project.root, ""), file, pauses))
+                Comparison(before, now, _Exclusions(Record(project.root, ""), file, pauses))
             return now.id
 
     def open(
@@ -107,7 +107,7 @@ class Store:
             after = self._snapshot(vault, project, before, reuse) if before.id else before
             if after.id != before.id:
                 record.protected = list({*record.protected, *map(os.fsencode, project.protected())})
-                comparison = Comparison(before, after, _Excuses(record, file, pauses))
+                comparison = Comparison(before, after, _Exclusions(record, file, pauses))
                 record.changes = comparison.changes
                 record.unrecorded = comparison.unrecorded
                 if any(change.before is None for change in record.changes):
@@ -173,10 +173,10 @@ class Store:
             file = records.advance(file, stages.under_way)
             outcome = restore.apply(record.root, changes, vault.copies)
             if direction == "undo":
-                homeless = [change.reversed() for change in record.lost]
+                unrestored = [change.reversed() for change in record.lost]
             else:
-                homeless = [change for change in changes if change.path in outcome.left_alone]
-            outcome.set_aside = _set_aside(homeless, vault.copies, records)
+                unrestored = [change for change in changes if change.path in outcome.left_alone]
+            outcome.set_aside = _set_aside(unrestored, vault.copies, records)
             records.advance(file, stages.end)
         return record, outcome
 
@@ -203,7 +203,7 @@ class Store:
         return file.read().question if file else ""
 
     def _next(self, session: str, direction: Direction) -> RecordFile | None:
-        """A restore that was cut short can be taken either way."""
+        """Return the record to undo or redo. One that was cut short can go either way."""
         self._recover(session)
         files = self.records(session).files(_STAGES[direction].start, *_HALFWAY)
         return files[-1] if files else None
@@ -242,8 +242,8 @@ def _set_aside(changes: list[Change], copies: Copies, to: SessionRecords) -> dic
     return places
 
 
-class _Excuses:
-    """Why a path that changed is not the question's to undo."""
+class _Exclusions:
+    """Tells which of the changed paths are not the question's to undo."""
 
     def __init__(self, record: Record, file: RecordFile, pauses: Pauses | None) -> None:
         self._record = record
@@ -254,14 +254,14 @@ class _Excuses:
         with suppress(OSError):
             self._has_our_clock = os.stat(record.root).st_dev == status.st_dev
 
-    def protection(self, path: bytes) -> str:
+    def by_protection(self, path: bytes) -> str:
         whole = os.path.join(self._record.root, path) + b"/"
         is_listed = any(whole.startswith(each + b"/") for each in self._record.protected)
         if is_listed or is_protected_name(os.fsdecode(b"/" + path)):
             return "a protected file"
         return ""
 
-    def timing(self, path: bytes, now: Entry | None) -> str:
+    def by_timing(self, path: bytes, now: Entry | None) -> str:
         pauses = self._pauses
         if now is None:
             whole = os.path.join(self._record.root, path)

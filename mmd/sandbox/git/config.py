@@ -74,7 +74,8 @@ def with_includes(files: Iterable[str], home: str) -> Iterator[tuple[str, list[E
         for entry in entries:
             if entry.is_include and len(queue) < MAX_INCLUDES:
                 included = path_of(entry.value, os.path.dirname(file), home)
-                queue += [] if included in queue else [included]
+                if included not in queue:
+                    queue.append(included)
 
 
 def last_value(entries: Iterable[Entry], name: str) -> str | None:
