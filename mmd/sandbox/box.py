@@ -34,8 +34,6 @@ _KILLED = -signal.SIGKILL
 _BACKLOG = 4096
 """Not `socket.SOMAXCONN`, which is 128 in some builds of Python."""
 
-SPAWNER_LINKS = {"init": os.path.realpath(sys.executable)}
-
 
 def install_spawner(folder: str) -> None:
     """Put it in a box's `OWN_FOLDER`, under names that `pgrep -f python` does not find."""

@@ -6,7 +6,8 @@ import urllib.request
 
 import pytest
 
-from tests.sandbox.working import free_port, home, needs, outside, serving
+from tests.sandbox.working import home, needs, outside, serving
+from tests.support.servers import free_port
 
 FETCH = "python -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode())'"
 

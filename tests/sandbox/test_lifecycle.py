@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from tests.sandbox.working import home, make_repository, needs, outside
 from tests.support import Held, call, is_running, wait_until
 from tests.support.bounds import descriptors, start_with
 from tests.support.user import files_under
-from tests.support.waiting import children, processes_in
+from tests.support.waiting import children, next_tick, processes_in
 
 JOB = "exec &> /dev/null; setsid sleep 300 &"
 
@@ -80,7 +79,7 @@ def test_a_secret_that_the_user_saves_is_covered_again(mm, worker, name):
     mm.write(".env", "KEY=old")
     session = worker()
     session.ok("echo kept > /tmp/mm-file")
-    time.sleep(0.02)  # past the tick of the file system's clock in which the command ended
+    next_tick()
     save(mm, name, "KEY=dummy")
     result = session.sh(f"cat /tmp/mm-file {name}")
     assert "kept" in result and "is a secret file" in result and "dummy" not in result
@@ -220,7 +219,8 @@ def test_a_command_whose_box_dies_fails_and_is_not_run_again(mm, model, worker):
     os.kill(*boxes(mm), signal.SIGKILL)
     session.client.result(asked)
     assert "ended while this command ran" in model.requests[-1].last
-    assert mm.read("runs") == "once\n" and not jobs(mm)
+    assert mm.read("runs") == "once\n"
+    wait_until(lambda: not jobs(mm))
 
 
 def test_a_killed_daemon_leaves_no_process_mount_or_file(mm, worker):
@@ -307,7 +307,7 @@ def test_the_user_takes_back_a_file_that_was_set_aside(mm, worker):
     session.request()
     wait_until(lambda: not is_running(box))  # until then, mm would set it aside again
     session.request()
-    time.sleep(0.02)  # past the tick of the file system's clock in which the job ended
+    next_tick()
     (mm.cwd / ".mcp.json.set-aside").rename(mm.cwd / ".mcp.json")
     result = session.sh("cat .mcp.json")
     assert result.startswith("{}") and "rename it back" in result

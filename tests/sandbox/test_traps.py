@@ -10,6 +10,7 @@ import pytest
 from tests.sandbox.routes import SECRET, bash, git
 from tests.support import calls, wait_until
 from tests.support.peers import local
+from tests.support.waiting import next_tick
 
 
 def save(path, text):
@@ -32,6 +33,7 @@ def test_a_file_that_the_user_saves_or_adds_stays_covered(mm, worker):
     secret = mm.write(".env", SECRET)
     w = worker()
     w.sh("sleep 600 >/dev/null 2>&1 &")
+    next_tick()
     save(secret, SECRET)
     save(mm.cwd / ".git/config", mm.read(".git/config"))
     mm.write("later/prod.env", SECRET)

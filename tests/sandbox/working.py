@@ -1,7 +1,6 @@
 """A session that runs commands in its sandbox, and what tests of it set up around it."""
 
 import shutil
-import socket
 import textwrap
 import threading
 from contextlib import contextmanager
@@ -63,11 +62,6 @@ def make_repository(mm):
     mm.write(home(mm) / ".gitconfig", "[user]\nname = Test User\nemail = user@example.org\n")
     mm.write("src/a.txt", "one\n")
     outside(mm, "git init -qb main; git add -A; git commit -qm first")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from tests.support import peers
 from tests.support.client import RpcError
 from tests.support.docs import follow
 from tests.support.replies import Held, call
-from tests.support.waiting import wait_until
+from tests.support.waiting import next_tick, wait_until
 from tests.undo.projects import GIT_ENV, tree
 
 TICK = 0.03
@@ -474,6 +474,7 @@ def test_a_daemon_killed_while_it_records_leaves_a_question_that_can_be_undone(m
     mm.spawn("mm", "agent.yaml", "-p", "go")
     wait_until(lambda: len(model.requests) == 2)
     mm.stop_daemon(signal.SIGKILL)
+    next_tick()
     mine = mm.write("mine", "written afterwards")
     undone = mm.ctl("undo", status=0).stdout
     assert "mm stopped during this question" in undone
@@ -484,9 +485,10 @@ def test_a_daemon_killed_while_it_records_leaves_a_question_that_can_be_undone(m
 
 def test_a_daemon_killed_while_it_copies_the_project_spoils_no_later_record(mm, model):
     sh(mm, "mkdir many; seq 8000 | split -l1 -a4 - many/")
+    doomed = mm.agent("doomed")  # it may die before it takes its reply
     before = tree(mm.cwd)
-    model.say(Held())
-    mm.spawn("mm", "agent.yaml", "-p", "go")
+    model.say(Held(), to="doomed")
+    mm.spawn("mm", doomed, "-p", "go")
     wait_until(lambda: list(mm.home.glob("state/undo/projects/*/copies.db")))
     mm.stop_daemon(signal.SIGKILL)
     ask(mm, model, bash("rm many/aaa* many/al*"))
