@@ -81,20 +81,25 @@ class Daemon:
         """The /proc folders of the daemon and of every process below it."""
         folders = [Path(f"/proc/{self.pid}")]
         for folder in folders:
-            for children in folder.glob("task/*/children"):
-                with suppress(FileNotFoundError, ProcessLookupError):
-                    folders += [Path("/proc", pid) for pid in children.read_text().split()]
+            for line in _lines_of_threads(folder, "children"):
+                folders += [Path("/proc", pid) for pid in line.split()]
         return folders
 
-    def memory(self, field="VmRSS", with_children=True):
+    def memory(self, field="VmRSS", with_children=True, file="status"):
         """Resident bytes. `VmHWM` gives the peak."""
         family = self.family() if with_children else self.family()[:1]
-        lines = (line for folder in family for line in _lines(folder / "status"))
+        lines = (line for folder in family for line in _lines(folder / file))
         return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
     def cpu_seconds(self):
-        threads = (path for folder in self.family() for path in folder.glob("task/*/schedstat"))
-        return sum(int(line.split()[0]) for path in threads for line in _lines(path)) / 1e9
+        lines = (line for each in self.family() for line in _lines_of_threads(each, "schedstat"))
+        return sum(int(line.split()[0]) for line in lines) / 1e9
+
+
+def _lines_of_threads(process, name):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return [line for thread in (process / "task").iterdir() for line in _lines(thread / name)]
+    return []
 
 
 def _lines(path):

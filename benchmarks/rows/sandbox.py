@@ -113,9 +113,7 @@ def hundred_boxes(lab):
 
 def _proportional_memory(daemon):
     """The processes of many boxes share most of their pages."""
-    files = (folder / "smaps_rollup" for folder in daemon.family())
-    lines = (line for file in files for line in file.read_text().splitlines())
-    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
+    return daemon.memory("Pss:", file="smaps_rollup")
 
 
 def download(lab):

@@ -16,14 +16,15 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        questions.append(body.count(b"invoke_agent "))
+        if b"invoke_agent " in body:
+            got_question.set()
         self.wfile.write(b"HTTP/1.1 200 OK\\r\\nContent-Length: 0\\r\\n\\r\\n")
 
-questions, server = [], ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+got_question, server = threading.Event(), ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 print(server.server_port, flush=True)
 sys.stdin.readline()
-print(sum(questions), flush=True)
+print(int(got_question.wait(30)), flush=True)
 """
 
 
@@ -48,7 +49,6 @@ def export(lab):
         off, *exported = lab.race(*runs, rounds=5)
         for name, seconds in zip(daemons, exported, strict=True):
             yield within(f"{label}, exported to a {name} collector", seconds, "no export", off, 1.1)
-    daemons["working"].stop()
     print(file=collector.stdin, flush=True)
     if not int(collector.stdout.readline()):
         raise Wrong("the collector got no question")

@@ -1,14 +1,15 @@
 """What a daemon holds once it has come to rest."""
 
+import os
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from mmap import PAGESIZE
 from pathlib import Path
 
 from benchmarks.figures import Figure, check, judged, size
 from mmd.sandbox.parking import PARKED_SECONDS
-from tests.support.waiting import processes_in
+from tests.support.waiting import processes_in, wait_until
 
 REST_SECONDS = 35
 """Longer than idle connections to a model server, and spare workers, are kept."""
@@ -26,6 +27,8 @@ class Holdings:
     @classmethod
     def at_rest(cls, daemon, projects):
         time.sleep(daemon.lab.sized(REST_SECONDS, PARKED_SECONDS + 1))
+        sessions = daemon.home / "state/sandbox/sessions"
+        wait_until(lambda: not any(map(os.listdir, sessions.iterdir())))  # sandboxes' folders
         family = daemon.family()
         holdings = cls(
             own_memory=int((family[0] / "statm").read_text().split()[1]) * PAGESIZE,
@@ -38,11 +41,12 @@ class Holdings:
             check("the open sessions", client.call("_mm/status")["sessions"], [])
         for project in (daemon.cwd, *projects):
             check("what sessions left running", processes_in(project), [])
-        views = {(process / "ns/mnt").readlink() for process in family}
+        views = set()
+        for process in family:
+            with suppress(FileNotFoundError):  # a spare worker may just have ended
+                views.add((process / "ns/mnt").readlink())
         check("the mounts of sandboxes", views, {Path("/proc/self/ns/mnt").readlink()})
         log = (daemon.home / "state/mmd.log").read_text().splitlines()
-        scratch = list(daemon.home.glob("state/sandbox/sessions/*/*"))
-        check("the private folders of sandboxes", scratch, [])
         check("trouble in the log", [line for line in log if line.split()[1] != "info"], [])
         return holdings
 

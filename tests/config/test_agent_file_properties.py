@@ -45,7 +45,7 @@ def test_any_text_gives_an_agent_or_a_located_error(file, text):
 
 
 @given(
-    json_data(st.text().filter("<<".__ne__), st.text()),
+    json_data(st.text(max_size=80).filter("<<".__ne__), st.text()),  # YAML bounds a key's length
     st.sampled_from([None, 2, "\t"]),
     st.booleans(),
 )
