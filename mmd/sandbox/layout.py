@@ -4,9 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
+import structlog
+
 from mmclient import platform
 from mmd.sandbox.safe_files import exists, link_target, put_link, set_aside, shown
 from mmd.sandbox.view import View
+
+_log = structlog.get_logger()
 
 
 class Layout:
@@ -76,6 +80,7 @@ class Layout:
 
 def move_aside(path: str) -> str:
     new = set_aside(path)
+    _log.warning("set a new protected file aside", path=shown(new))  # its session may have closed
     return (
         f"{shown(path)} is protected, so the new one was set aside as {shown(new)}. "
         "To keep it, rename it back outside the sandbox"

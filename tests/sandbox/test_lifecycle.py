@@ -338,7 +338,8 @@ def test_a_protected_file_that_a_job_makes_after_the_last_question_is_set_aside(
     mm.write("go", "")
     wait_until((mm.cwd / "sub/.envrc").exists)
     session.close()
-    wait_until(lambda: os.listdir(mm.cwd / "sub") == [".envrc.set-aside"])
+    wait_until(lambda: "sub/.envrc.set-aside" in mm.log())
+    assert os.listdir(mm.cwd / "sub") == [".envrc.set-aside"]
 
 
 def test_a_cancelled_question_leaves_no_new_protected_file(mm, model, worker):
