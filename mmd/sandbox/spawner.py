@@ -136,6 +136,8 @@ class _Spawner:
         if verb == b"spawn":
             self._start(_Command(numbers[0], descriptors))
         elif verb == b"queue":
+            if self._queued:  # the daemon has used it, and missed a job that was just forking
+                self._start(self._queued)
             self._queued = _Command(numbers[0], descriptors)
         elif verb == b"signal":
             self._signal(*numbers)
