@@ -53,7 +53,7 @@ class Lab(ExitStack):
     def environment(self, **variables):
         """An empty home folder, and nothing of the user's."""
         bare = {"PATH": "/usr/bin:/bin", "HOME": str(self.folder()), "LANG": "C.UTF-8"}
-        return bare | variables
+        return bare | {"SHELL": "/bin/bash"} | variables
 
     def peer(self, install):
         return install() if self.settings.peers else None

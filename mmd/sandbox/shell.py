@@ -138,7 +138,7 @@ def _replace_shell_by(program: str) -> str:
     if "/" in program:
         is_program = f"[[ -f {program} && -x {program} ]]"
     else:
-        is_program = f"{{ hash {program} && hash -t {program}; }} &>/dev/null"
+        is_program = f"hash {program} 2>/dev/null && [[ ${{BASH_CMDS[{program}]-}} ]]"
     return f'{is_program} && {_LINE}="exec ${_LINE}"'
 
 
