@@ -39,6 +39,8 @@ with _without_default_certificates():
 MAX_RESPONSE_BYTES = 64 << 20
 MAX_RESPONSE_PIECES = 5_000_000
 """Lines and JSON values, counted by punctuation. A tiny value grows thirtyfold when parsed."""
+_UNCOUNTED_BYTES = 1 << 20
+"""A reply this small does no harm, so an ordinary one is spared the count."""
 CONNECT_SECONDS = 15
 LOOKUP_SECONDS = 3
 KEEP_SECONDS = 600
@@ -300,7 +302,8 @@ async def _packets(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     while packet := await response.content.readany():
         if (size := size + len(packet)) > MAX_RESPONSE_BYTES:
             raise ServerFault(f"sent more than {MAX_RESPONSE_BYTES >> 20} MiB for one reply")
-        pieces += len(packet) - len(packet.translate(None, b"[{,\r\n"))
+        if size > _UNCOUNTED_BYTES:
+            pieces += len(packet) - len(packet.translate(None, b"[{,\r\n"))
         if pieces > MAX_RESPONSE_PIECES:
             raise ServerFault(f"sent more than {MAX_RESPONSE_PIECES:,} lines and values")
         yield packet

@@ -31,13 +31,14 @@ _KILL_SECONDS = 5
 """How long a killed command may take to end, before the whole box is ended instead."""
 _REPORT = re.compile(rb"(exited|left|socket) (\d{1,12}) (-?\d{1,3}) (\d{1,9})")
 _KILLED = -signal.SIGKILL
+_PYTHON = os.path.realpath(sys.executable)
 _BACKLOG = 4096
 """Not `socket.SOMAXCONN`, which is 128 in some builds of Python."""
 
 
 def install_spawner(folder: str) -> None:
     """Put it in a box's `OWN_FOLDER`, under names that `pgrep -f python` does not find."""
-    put_link(folder, "init", os.path.realpath(sys.executable))
+    put_link(folder, "init", _PYTHON)
     put_file(folder, "spawner", _compiled_spawner())
 
 

@@ -43,7 +43,7 @@ def start(
     try:
         return scope.spawn(
             [bubblewrap, "--args", str(arguments), "--", *command],
-            ProcessEnv("/", {}, 0o022, env.attributes),
+            ProcessEnv("/", {"LC_ALL": "C"}, 0o022, env.attributes),  # Python then loads no locale
             stdin=stdin,
             stderr=stderr,
             pass_fds=(rules, arguments) if info is None else (rules, arguments, info),

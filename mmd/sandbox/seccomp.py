@@ -3,6 +3,7 @@
 import errno
 import socket
 import struct
+from functools import cache
 from typing import NamedTuple
 
 _LOAD = 0x20
@@ -56,6 +57,7 @@ REFUSALS = {
 }
 
 
+@cache
 def build_filter(machine: str) -> bytes:
     """Return the filter for one of `ARCHITECTURES`, as a classic BPF program."""
     program = [

@@ -25,6 +25,7 @@ def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
+@cache
 def _sessions_folder() -> str:
     return os.path.realpath(os.path.join(contract.state_dir(), "sandbox", "sessions"))
 
