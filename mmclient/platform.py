@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_SOCKET_PATH_BYTES = 107
+BACKLOG = 4096
+"""Not `socket.SOMAXCONN`, which is 128 in some builds of Python."""
 O_PATH = os.O_PATH
 """The `os.open` flag for a descriptor that names a file and gives no access to its content."""
 

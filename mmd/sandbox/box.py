@@ -32,8 +32,6 @@ _KILL_SECONDS = 5
 _REPORT = re.compile(rb"(exited|left|socket) (\d{1,12}) (-?\d{1,3}) (\d{1,9})")
 _KILLED = -signal.SIGKILL
 _PYTHON = os.path.realpath(sys.executable)
-_BACKLOG = 4096
-"""Not `socket.SOMAXCONN`, which is 128 in some builds of Python."""
 
 
 def install_spawner(folder: str) -> None:
@@ -334,7 +332,7 @@ async def listen_inside(box: Box, host: str, port: int) -> socket.socket:
         on_failure.callback(listener.close)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind((host, port))
-        listener.listen(_BACKLOG)
+        listener.listen(platform.BACKLOG)
         on_failure.pop_all()
     return listener
 

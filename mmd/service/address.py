@@ -14,8 +14,6 @@ from mmclient.locks import try_lock
 from mmd.errors import MmError
 from mmd.service import systemd
 
-BACKLOG = 4096
-"""Not `socket.SOMAXCONN`, which is 128 in some builds of Python."""
 _PROBE_SECONDS = 5
 _RETRY_SECONDS = 0.002
 
@@ -60,7 +58,7 @@ class Address:
             platform.use_socket_path(listener.bind, self.path)
         except OSError as error:
             raise MmError(f"cannot listen on {self.path}: {error}") from error
-        listener.listen(BACKLOG)
+        listener.listen(platform.BACKLOG)
         self._leaving.callback(self._unlink, os.lstat(self.path))
         return listener
 

@@ -17,7 +17,7 @@ from mmd.jsonrpc import INTERNAL_ERROR
 from mmd.processes.attributes import daemon_attributes
 from mmd.rpc.server import Server
 from mmd.service import systemd
-from mmd.service.address import BACKLOG, Address
+from mmd.service.address import Address
 
 MAX_CONNECTIONS = 1024
 STOP_SECONDS = 5
@@ -46,7 +46,7 @@ async def _serve(address: Address, until_idle: bool) -> None:
         _Acceptor(server).accept,
         sock=address.listener,
         limit=contract.MAX_MESSAGE_BYTES,
-        backlog=BACKLOG,
+        backlog=platform.BACKLOG,
         cleanup_socket=False,  # the path may be systemd's
     )
     _shorten_pauses()
