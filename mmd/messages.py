@@ -157,7 +157,9 @@ def attachment(uri: str | None, text: str) -> str:
 
 def title_of(question: str) -> str:
     """Return the start of a question, without the files that are attached to it."""
-    return excerpt(question.partition(f"\n\n{_ATTACHMENT}")[0])
+    marker = f"\n\n{_ATTACHMENT}"
+    start = question[: _EXCERPT_CHARACTERS * 2 + len(marker)]  # all that `excerpt` reads
+    return excerpt(start.partition(marker)[0])
 
 
 def join(*paragraphs: str | None) -> str:
