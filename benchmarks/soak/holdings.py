@@ -4,7 +4,6 @@ import os
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from mmap import PAGESIZE
 from pathlib import Path
 
 from benchmarks.figures import Figure, check, judged, size
@@ -31,7 +30,7 @@ class Holdings:
         wait_until(lambda: not any(map(os.listdir, sessions.iterdir())))  # sandboxes' folders
         family = daemon.family()
         holdings = cls(
-            own_memory=int((family[0] / "statm").read_text().split()[1]) * PAGESIZE,
+            own_memory=daemon.memory(with_children=False),
             memory=daemon.memory(),
             descriptors=len(list((family[0] / "fd").iterdir())),
             threads=len(list((family[0] / "task").iterdir())),
