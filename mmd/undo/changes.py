@@ -122,9 +122,8 @@ class Comparison:
             if new and _identity(new) in self._left_out:
                 self.unrecorded[path] = _MOVED
                 return
-            if reason := self._exclusions.by_protection(path) or self._exclusions.by_timing(
-                path, new
-            ):
+            reason = self._exclusions.by_protection(path) or self._exclusions.by_timing(path, new)
+            if reason:
                 self.unrecorded[path] = reason
             else:
                 self.changes.append(change)
